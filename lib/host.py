@@ -1,0 +1,101 @@
+"""What every service stands on: one port, one event loop, one state folder, one identity."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+from functools import cached_property
+from pathlib import Path
+
+import httpx2
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from lib.identity import Identity, Target
+from lib.identity.client import IdentityClient
+from lib.identity.guard import Guard
+from lib.identity.oauth import oauth_routes
+from lib.identity.routes import SessionRoutes
+from lib.state import StateFolder
+from lib.web.background import BackgroundLoop
+from lib.web.lazy import Builder, LazyApp
+from lib.web.loopback import client_options
+from lib.web.routing import app_of
+from lib.web.server import listen, serving
+from lib.web.site import Site
+
+SWEEP_SECONDS = 60
+
+
+class Host:
+    """It has the identity routes and nothing else, until services mount themselves on it."""
+
+    def __init__(self, state: Path, port: int, rate_limit: float, closing: ExitStack) -> None:
+        """Whatever is opened here goes on `closing`, which stops the host when it is closed."""
+        self.state = StateFolder(state)
+        closing.callback(self.state.close)
+        self._listener = closing.enter_context(listen(port))
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self.identity = Identity(self.state, self.url, rate_limit)
+        self.loop = BackgroundLoop()
+        closing.callback(self.loop.close)
+        self.site = Site()
+        self._lazy: dict[str, LazyApp] = {}
+        self._building = asyncio.Lock()
+        sessions = SessionRoutes(self.identity)
+        self.site.mount(
+            "/", app_of(Route("/health", _health), *sessions.routes, *oauth_routes(self.identity, sessions))
+        )
+
+    def open(self) -> None:
+        """Begin to answer requests."""
+        self.loop.run(self.loop.hold(self._running()))
+
+    def mount(self, prefix: str, build: Builder) -> None:
+        """Serve an app that checks its callers itself, or has nothing to protect."""
+        self.site.mount(prefix, self._lazily(prefix, build))
+
+    def guard(self, target: Target, build: Builder) -> str:
+        """Serve an app behind the verifier, and return its URL."""
+        self.identity.directory.add(target)
+        self.site.mount(target.path, Guard(self._lazily(target.path, build), self.identity, target))
+        return self.url + target.path
+
+    def preload(self) -> None:
+        """Build every app now, so that no request waits for an import."""
+        for app in list(self._lazy.values()):
+            self.loop.run(app.ready())
+
+    @cached_property
+    def http(self) -> httpx2.AsyncClient:
+        """A client for this host's own URLs. Use it on `loop` only."""
+        return httpx2.AsyncClient(timeout=30, **client_options(self.url))
+
+    @cached_property
+    def identity_client(self) -> IdentityClient:
+        """The identity routes as an outside program sees them. Use it on `loop` only."""
+        return IdentityClient(self.url, self.http)
+
+    def _lazily(self, prefix: str, build: Builder) -> LazyApp:
+        self._lazy[prefix] = LazyApp(build, self.loop, self._building)
+        return self._lazy[prefix]
+
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[None]:
+        sweeping = asyncio.create_task(self._sweep())
+        try:
+            async with serving(self.site, self._listener):
+                yield
+        finally:
+            sweeping.cancel()
+            if "http" in vars(self):
+                await self.http.aclose()
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(SWEEP_SECONDS)
+            await asyncio.to_thread(self.identity.sweep)
+
+
+async def _health(request: Request) -> Response:
+    return JSONResponse({"status": "ok"})

@@ -1,0 +1,127 @@
+"""The client's side of identity: getting credentials over HTTP, and renewing them unasked."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import httpx2
+import jwt
+
+from lib.errors import WorkshopError
+from lib.identity.credential import Credential
+from lib.identity.directory import Scheme
+from lib.identity.errors import AccessDenied, NotAuthenticated
+from lib.identity.factory import A2ACredentials
+from lib.identity.session import SessionToken
+from lib.web.problems import Problem
+
+TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
+JWT_TYPE = "urn:ietf:params:oauth:token-type:jwt"
+ACCESS_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:access_token"
+
+
+class Unreachable(WorkshopError):
+    def __init__(self, url: str) -> None:
+        super().__init__(f"No answer from {url}: the stack has stopped or cannot be reached. Start it again.")
+
+
+def problem_from(status: int, body: bytes) -> Problem:
+    """Turn a refusal that came over the wire back into the exception it was."""
+    try:
+        answer = httpx2.Response(status, content=body).json()
+        code, reason = answer["error"], answer["error_description"]
+    except (ValueError, KeyError, TypeError):
+        code, reason = None, f"The server answered with HTTP status {status}."
+    if status == 401 or code == "invalid_grant":
+        return NotAuthenticated(reason, code=code)
+    if status == 403 or code in ("invalid_scope", "invalid_target"):
+        return AccessDenied(reason, code=code)
+    return Problem(reason, status=status, code=code)
+
+
+def claims_of(token: str) -> dict[str, Any]:
+    """Read a token without checking it. Anyone can: a JWT is signed, not encrypted."""
+    return jwt.decode(token, options={"verify_signature": False})
+
+
+class RenewingToken:
+    """Await it for a token with at least half of its life left."""
+
+    def __init__(self, fetch: Callable[[], Awaitable[str]]) -> None:
+        self._fetch = fetch
+        self._token = Credential()
+        self._renew_at = 0.0
+
+    async def __call__(self) -> Credential:
+        # The wall clock, because a monotonic one stands still while a laptop sleeps.
+        if time.time() >= self._renew_at:
+            self._token = Credential(await self._fetch())
+            claims = claims_of(self._token)
+            self._renew_at = time.time() + (claims["exp"] - claims["iat"]) / 2
+        return self._token
+
+    def discard(self) -> None:
+        """The server refused the token: fetch another next time."""
+        self._renew_at = 0.0
+
+
+class IdentityClient:
+    """Talks to the identity routes of the stack at `base_url`, through a client that the caller closes."""
+
+    def __init__(self, base_url: str, http: httpx2.AsyncClient) -> None:
+        self.base_url = base_url.rstrip("/")
+        self._http = http
+
+    async def login(self, user_id: str, password: str) -> SessionToken:
+        token = (await self._post("/login", json={"user_id": user_id, "password": password}))["session_token"]
+        return SessionToken.of(token, claims_of(token))
+
+    async def logout(self, session: SessionToken) -> None:
+        await self._post("/logout", headers=bearer(session.token))
+
+    async def token_for(self, session: SessionToken, resource: str) -> Credential:
+        """A bearer for the target whose URL is `resource`."""
+        return await self._exchange(resource, subject_token=session.token, subject_token_type=JWT_TYPE)
+
+    async def token_as_agent(self, received: str, actor_secret: str, resource: str) -> Credential:
+        """What an agent does with the credential it received, in place of forwarding it."""
+        return await self._exchange(
+            resource,
+            subject_token=received,
+            subject_token_type=ACCESS_TOKEN_TYPE,
+            actor_token=actor_secret,
+            actor_token_type=ACCESS_TOKEN_TYPE,
+        )
+
+    async def agent_credentials(self, session: SessionToken, agent_id: str) -> A2ACredentials:
+        made = await self._post(
+            "/agent-credentials", json={"agent_id": agent_id}, headers=bearer(session.token)
+        )
+        if "api_key" in made:
+            return A2ACredentials(agent_id, Scheme.API_KEY, api_key=Credential(made["api_key"]))
+        secret = Credential(made["client_secret"])
+        return A2ACredentials(agent_id, Scheme.OAUTH2, client_id=made["client_id"], client_secret=secret)
+
+    async def token_for_client(self, client_id: str, client_secret: str) -> Credential:
+        grant = {"grant_type": "client_credentials"}
+        answer = await self._post("/oauth/token", data=grant, auth=(client_id, client_secret))
+        return Credential(answer["access_token"])
+
+    async def _exchange(self, resource: str, **proof: str) -> Credential:
+        answer = await self._post(
+            "/oauth/token", data={"grant_type": TOKEN_EXCHANGE, "resource": resource, **proof}
+        )
+        return Credential(answer["access_token"])
+
+    async def _post(self, path: str, **request: Any) -> Any:
+        try:
+            response = await self._http.post(self.base_url + path, **request)
+        except httpx2.TransportError:
+            raise Unreachable(self.base_url) from None
+        if not response.is_success:
+            raise problem_from(response.status_code, response.content)
+        return response.json()
+
+
+def bearer(token: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {token}"}

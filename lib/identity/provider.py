@@ -1,0 +1,131 @@
+"""The identity provider: users, and their sessions."""
+
+import json
+import secrets
+import time
+from collections.abc import Callable, Iterable
+
+from lib.errors import WorkshopError
+from lib.identity.audit import AuditLog
+from lib.identity.errors import NotAuthenticated, SessionEnded
+from lib.identity.keys import Claims, SigningKey
+from lib.identity.names import checked_name
+from lib.identity.passwords import Throttle, hash_password, password_matches
+from lib.identity.session import SESSION_KIND, SESSION_SECONDS, SessionToken
+from lib.state import Database
+from lib.web.limits import TooManyRequests
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS users (
+    user_id TEXT PRIMARY KEY, name TEXT NOT NULL, roles TEXT NOT NULL, password_hash TEXT NOT NULL
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS sessions (
+    session_id TEXT PRIMARY KEY, user_id TEXT NOT NULL, expires_at INTEGER NOT NULL, ended INTEGER NOT NULL
+) WITHOUT ROWID;
+"""
+
+
+class IdentityProvider:
+    """Answers one question: who is this? What they may do is the `GrantRegistry`'s business."""
+
+    def __init__(
+        self,
+        database: Database | None = None,
+        audit: AuditLog | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.database = database or Database()
+        self.database.create(SCHEMA)
+        self.audit = audit or AuditLog()
+        self.clock = clock
+        self.key = SigningKey(self.database)
+        self._throttle = Throttle(lambda: self.clock())
+
+    def add_user(self, user_id: str, password: str, *, name: str = "", roles: Iterable[str] = ()) -> None:
+        """Add a user, or replace the one with this id. They have no grants yet."""
+        if not password:
+            raise WorkshopError(f"{user_id} needs a password.")
+        roles = [roles] if isinstance(roles, str) else list(roles)
+        user = [checked_name(user_id, "a user"), name or user_id, json.dumps(roles), hash_password(password)]
+        self.database.execute("INSERT OR REPLACE INTO users VALUES (?, ?, ?, ?)", user)
+
+    def remove_user(self, user_id: str) -> None:
+        with self.database.transaction():
+            self.database.execute("DELETE FROM users WHERE user_id = ?", [user_id])
+            self.database.execute("UPDATE sessions SET ended = 1 WHERE user_id = ?", [user_id])
+
+    def login(self, user_id: str, password: str) -> SessionToken:
+        user_id = user_id.strip().lower()[:65].encode(errors="replace").decode()
+        user = self.database.one("SELECT name, roles, password_hash FROM users WHERE user_id = ?", [user_id])
+        try:
+            self._check_password(user_id, password, user and user[2])
+        except (NotAuthenticated, TooManyRequests) as refusal:
+            # What was typed as an unknown user id may well be someone's password.
+            reason = str(refusal) if user else "No such user."
+            self.audit.record(False, user_id if user else None, "identity", "login", reason)
+            raise
+        self.audit.record(True, user_id, "identity", "login", "The password matches.")
+        return self._open_session(user_id, name=user[0], roles=json.loads(user[1]))
+
+    def revoke(self, session: SessionToken | str) -> None:
+        """End a session, and with it every credential derived from it. Ending it twice is harmless."""
+        claims = self._session_claims(session)
+        if self.database.execute(
+            "UPDATE sessions SET ended = 1 WHERE session_id = ? AND NOT ended", [claims["sid"]]
+        ):
+            self.audit.record(True, claims["sub"], "identity", "logout", "The session was ended.")
+
+    def verify(self, session: SessionToken | str) -> SessionToken:
+        """The session, if it is genuine, unedited and still open."""
+        claims = self._session_claims(session)
+        genuine = SessionToken.of(session if isinstance(session, str) else session.token, claims)
+        if not isinstance(session, str) and session != genuine:
+            raise NotAuthenticated("This SessionToken was edited: its fields differ from its signed claims.")
+        self.require_open(genuine.session_id, genuine.user_id)
+        return genuine
+
+    def require_open(self, session_id: str, user_id: str) -> int:
+        """Return when the session expires, or raise if it has ended."""
+        found = self.database.one("SELECT expires_at, ended FROM sessions WHERE session_id = ?", [session_id])
+        if not found or found[0] <= self.clock():
+            raise SessionEnded(f"The session of {user_id} has expired. Log in again.").about(user_id)
+        if found[1]:
+            raise SessionEnded(f"The session of {user_id} ended at logout. Log in again.").about(user_id)
+        return int(found[0])
+
+    def sweep(self) -> None:
+        self.database.execute("DELETE FROM sessions WHERE expires_at <= ?", [self.clock()])
+        self._throttle.sweep()
+
+    def _check_password(self, user_id: str, password: str, stored: str | None) -> None:
+        self._throttle.check(user_id)
+        matches = password_matches(password, stored)
+        self._throttle.note(user_id, succeeded=matches)
+        if not matches:
+            raise NotAuthenticated("Wrong user id or password.", code="invalid_grant")
+
+    def _open_session(self, user_id: str, name: str, roles: list[str]) -> SessionToken:
+        now = int(self.clock())
+        session_id, expires_at = secrets.token_hex(8), now + SESSION_SECONDS
+        self.database.execute("INSERT INTO sessions VALUES (?, ?, ?, 0)", [session_id, user_id, expires_at])
+        claims = {
+            "sub": user_id,
+            "name": name,
+            "roles": roles,
+            "sid": session_id,
+            "iat": now,
+            "exp": expires_at,
+        }
+        return SessionToken.of(self.key.sign(SESSION_KIND, claims), claims)
+
+    def _session_claims(self, session: SessionToken | str) -> Claims:
+        if not isinstance(session, SessionToken | str):
+            raise NotAuthenticated(
+                f"Pass the SessionToken that login returned, not a {type(session).__name__}."
+            )
+        kind, claims = self.key.read(session if isinstance(session, str) else session.token)
+        if kind != SESSION_KIND:
+            raise NotAuthenticated(
+                "This needs the session token from login, not a credential derived from it."
+            )
+        return claims

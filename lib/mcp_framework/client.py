@@ -1,0 +1,168 @@
+"""Calling MCP servers as a user, from any cell, thread or event loop."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import httpx2
+from mcp import Client, MCPError, types
+from mcp.client.streamable_http import streamable_http_client
+
+from lib.errors import WorkshopError
+from lib.identity import Refused
+from lib.identity.client import RenewingToken, Unreachable, bearer, problem_from
+from lib.web.background import BackgroundLoop
+from lib.web.loopback import client_options
+from lib.web.problems import Problem
+
+PROTOCOL_VERSION = "2026-07-28"
+TIMEOUT_SECONDS = 60
+
+T = TypeVar("T")
+
+
+class McpRequestFailed(WorkshopError):
+    """The server took the credential, and could not do what was asked."""
+
+
+@dataclass
+class _Attempt:
+    """One request's token on the way out, and the refusal, if any, on the way back."""
+
+    token: str
+    refusal: Problem | None = None
+
+
+_attempt: ContextVar[_Attempt] = ContextVar("attempt")
+
+
+class _BearerOfThisRequest(httpx2.Auth):
+    def auth_flow(self, request: httpx2.Request) -> Generator[httpx2.Request, httpx2.Response, None]:
+        request.headers.update(bearer(_attempt.get().token))
+        yield request
+
+
+async def _keep_refusal(response: httpx2.Response) -> None:
+    """The SDK reports an HTTP refusal without its reason, and the reason is what a student needs."""
+    if response.status_code in (401, 403, 413, 429):
+        _attempt.get().refusal = problem_from(response.status_code, await response.aread())
+
+
+class McpClients:
+    """One open SDK client for each server, shared by all users.
+
+    That is safe because this protocol revision keeps no session: each request carries its own token.
+    """
+
+    def __init__(self, loop: BackgroundLoop) -> None:
+        self.loop = loop
+        self._open: dict[str, asyncio.Task[Client]] = {}
+
+    def connect(self, url: str, token: RenewingToken) -> "McpConnection":
+        return McpConnection(url, token, self)
+
+    async def send(self, url: str, token: str, request: Callable[[Client], Awaitable[T]]) -> T:
+        if url not in self._open:
+            self._open[url] = asyncio.create_task(self.loop.hold(_open_client(url)))
+        client = await asyncio.shield(self._open[url])
+        attempt = _Attempt(token)
+        previous = _attempt.set(attempt)
+        try:
+            return await request(client)
+        except MCPError as error:
+            if attempt.refusal:
+                raise attempt.refusal from None
+            raise (
+                Unreachable(url) if error.code == types.CONNECTION_CLOSED else McpRequestFailed(error.message)
+            ) from None
+        finally:
+            _attempt.reset(previous)
+
+
+@asynccontextmanager
+async def _open_client(url: str) -> AsyncIterator[Client]:
+    hooks = {"response": [_keep_refusal]}
+    async with (
+        httpx2.AsyncClient(
+            auth=_BearerOfThisRequest(), event_hooks=hooks, timeout=None, **client_options(url)
+        ) as http,
+        Client(
+            streamable_http_client(url, http_client=http, keep_open_on_network_error=True),
+            mode=PROTOCOL_VERSION,
+            read_timeout_seconds=TIMEOUT_SECONDS,
+            validate_tool_results=False,
+            cache=None,
+        ) as client,
+    ):
+        yield client
+
+
+@dataclass(frozen=True)
+class McpConnection:
+    """One user's way to one server. There is nothing to open or close, and its token renews itself."""
+
+    url: str
+    token: RenewingToken = field(repr=False)
+    clients: McpClients = field(repr=False)
+
+    async def list_tools(self) -> list[types.Tool]:
+        return (await self.request(lambda client: client.list_tools())).tools
+
+    async def call_tool(self, name: str, arguments: dict[str, Any] | None = None) -> types.CallToolResult:
+        """The SDK's result. A tool that fails gives one with `is_error`, for a model to read."""
+        return await self.request(lambda client: client.call_tool(name, arguments))
+
+    async def call(self, tool: str, /, **arguments: Any) -> Any:
+        """Just the tool's data; a failure raises."""
+        result = await self.call_tool(tool, arguments)
+        if result.is_error:
+            raise McpRequestFailed(text_of(result))
+        return data_of(result)
+
+    async def list_resources(self) -> list[types.Resource]:
+        return (await self.request(lambda client: client.list_resources())).resources
+
+    async def read_resource(self, uri: str) -> str:
+        result = await self.request(lambda client: client.read_resource(uri))
+        return "\n".join(
+            part.text for part in result.contents if isinstance(part, types.TextResourceContents)
+        )
+
+    async def list_prompts(self) -> list[types.Prompt]:
+        return (await self.request(lambda client: client.list_prompts())).prompts
+
+    async def get_prompt(self, name: str, arguments: dict[str, str] | None = None) -> str:
+        result = await self.request(lambda client: client.get_prompt(name, arguments))
+        contents = (message.content for message in result.messages)
+        return "\n\n".join(content.text for content in contents if isinstance(content, types.TextContent))
+
+    async def request(self, request: Callable[[Client], Awaitable[T]]) -> T:
+        """Anything else that the SDK's client can do, as this user."""
+        return await self.clients.loop.call(self._with_renewal(request))
+
+    async def _with_renewal(self, request: Callable[[Client], Awaitable[T]]) -> T:
+        token = await self.token()
+        try:
+            return await self.clients.send(self.url, token, request)
+        except Refused:
+            # A refused request did nothing, so it is safe to send again with a new token.
+            self.token.discard()
+        return await self.clients.send(self.url, await self.token(), request)
+
+
+def data_of(result: types.CallToolResult) -> Any:
+    """The structured content, out of the wrapper that the SDK puts around a plain value; or else the text."""
+    data = result.structured_content
+    if data is None:
+        return "\n".join(block.text for block in result.content if isinstance(block, types.TextContent))
+    return data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data
+
+
+def text_of(result: types.CallToolResult) -> str:
+    """The result as a model reads it. Compact JSON with its accents left in takes the fewest tokens."""
+    data = data_of(result)
+    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False, separators=(",", ":"))

@@ -1,0 +1,204 @@
+"""An MCP server on which every tool, resource and prompt names the scope that it needs."""
+
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from typing import Any, NoReturn, Protocol, TypeVar
+from urllib.parse import unquote
+
+from mcp import types
+from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
+from mcp.server.mcpserver.exceptions import ResourceNotFoundError, ToolError
+from mcp.server.mcpserver.prompts import Prompt
+from mcp.server.mcpserver.prompts._exceptions import InvalidPromptParamsError
+from mcp.server.mcpserver.resources import Resource
+from mcp.server.transport_security import TransportSecuritySettings
+from pydantic import AnyUrl, ValidationError
+from starlette.types import ASGIApp
+
+from lib.errors import WorkshopError, field_faults, listing
+from lib.identity import AccessDenied, AuditLog, current_caller
+from lib.identity.names import checked_name, checked_scopes
+
+ANY_SCOPE = "*"
+SCOPE_KEY = "workshop/scope"
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Item(Protocol):
+    """A tool, a resource or a prompt. Its scope is in its metadata."""
+
+    @property
+    def meta(self) -> dict[str, Any] | None: ...
+
+
+AnyItem = TypeVar("AnyItem", bound=Item)
+
+
+class ScopedServer(MCPServer[Any]):
+    """The SDK's server, where an item that the caller may not use looks like one that does not exist."""
+
+    def __init__(self, name: str, instructions: str | None = None) -> None:
+        super().__init__(
+            checked_name(name, "a server"),
+            instructions=instructions,
+            log_level=None,
+            subscriptions=False,
+            warn_on_duplicate_resources=False,
+        )
+        self._audit = AuditLog()
+
+    def tool(self, *args: Any, scope: str | None = None, **options: Any) -> Callable[[Function], Function]:
+        """`@server.tool(scope="revenue:read")`. Other options are the SDK's."""
+        return super().tool(*args, **_with_scope("tool", scope, options))
+
+    def resource(
+        self, uri: str, *, scope: str | None = None, **options: Any
+    ) -> Callable[[Function], Function]:
+        return super().resource(uri, **_with_scope("resource", scope, options))
+
+    def prompt(self, *args: Any, scope: str | None = None, **options: Any) -> Callable[[Function], Function]:
+        return super().prompt(*args, **_with_scope("prompt", scope, options))
+
+    def completion(self) -> NoReturn:
+        raise WorkshopError("Completions carry no scope, so a ScopedServer does not offer them.")
+
+    # The SDK keeps the first item of a name. In a notebook, the cell that ran last must win.
+    def add_tool(self, fn: Callable[..., Any], name: str | None = None, *args: Any, **options: Any) -> None:
+        _require_scope("tool", options.get("meta"))
+        if self._tool_manager.get_tool(name or fn.__name__):
+            self.remove_tool(name or fn.__name__)
+        super().add_tool(fn, name, *args, **options)
+
+    def add_resource(self, resource: Resource) -> None:
+        _require_scope("resource", resource.meta)
+        self._resource_manager._resources.pop(str(resource.uri), None)
+        super().add_resource(resource)
+
+    def add_prompt(self, prompt: Prompt) -> None:
+        _require_scope("prompt", prompt.meta)
+        if self._prompt_manager.get_prompt(prompt.name):
+            self.remove_prompt(prompt.name)
+        super().add_prompt(prompt)
+
+    async def list_tools(self) -> list[types.Tool]:
+        return self._visible("tools", await super().list_tools())
+
+    async def list_resources(self) -> list[types.Resource]:
+        return self._visible("resources", await super().list_resources())
+
+    async def list_resource_templates(self) -> list[types.ResourceTemplate]:
+        return self._visible("resource templates", await super().list_resource_templates())
+
+    async def list_prompts(self) -> list[types.Prompt]:
+        return self._visible("prompts", await super().list_prompts())
+
+    async def call_tool(
+        self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
+    ) -> Any:
+        tool = self._tool_manager.get_tool(name)
+        if not self._admit(f"call {name}", tool) or not tool:
+            raise ToolError(f"Unknown tool: {name}")
+        known = tool.parameters.get("properties", {})
+        if unknown := arguments.keys() - known:
+            raise ToolError(
+                f"{name} has no argument {listing(unknown):.200}. Its arguments are: {listing(known)}."
+            )
+        try:
+            return await super().call_tool(name, arguments, context)
+        except ToolError as error:
+            raise self._explained(name, error) from error.__cause__
+
+    async def read_resource(self, uri: AnyUrl | str, context: Context[Any, Any] | None = None) -> Any:
+        strictest = min(self._resources_at(str(uri)), key=_may_use, default=None)
+        if not self._admit(f"read {uri}", strictest):
+            raise ResourceNotFoundError(f"Unknown resource: {uri}")
+        return await super().read_resource(uri, context)
+
+    async def get_prompt(
+        self, name: str, arguments: dict[str, Any] | None = None, context: Context[Any, Any] | None = None
+    ) -> Any:
+        if not self._admit(f"get {name}", self._prompt_manager.get_prompt(name)):
+            raise InvalidPromptParamsError(f"Unknown prompt: {name}")
+        return await super().get_prompt(name, arguments, context)
+
+    @asynccontextmanager
+    async def running(self, path: str, audit: AuditLog) -> AsyncIterator[ASGIApp]:
+        """The server as a Streamable HTTP app, to put behind a `Guard`, which checks tokens and hosts."""
+        self._audit = audit
+        app = self.streamable_http_app(
+            streamable_http_path=path,
+            json_response=True,
+            stateless_http=True,
+            transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
+        )
+        async with self.session_manager.run():
+            yield app
+
+    def _tool_input_schema(self, name: str) -> dict[str, Any] | None:
+        """The SDK checks headers against this before the call, which would give a hidden tool away."""
+        tool = self._tool_manager.get_tool(name)
+        return tool.parameters if tool and _may_use(tool) else None
+
+    def _resources_at(self, uri: str) -> list[Item]:
+        """All that the SDK might serve for `uri`."""
+        resources = self._resource_manager.list_resources()
+        if exact := [resource for resource in resources if str(resource.uri) == uri]:
+            return list(exact)
+        templates = self._resource_manager.list_templates()
+        return [
+            *(resource for resource in resources if unquote(str(resource.uri)) == unquote(uri)),
+            *(template for template in templates if template.parsed_template.match(uri) is not None),
+        ]
+
+    def _visible(self, kind: str, items: Iterable[AnyItem]) -> list[AnyItem]:
+        visible = [item for item in items if _may_use(item)]
+        self._audit.allow(current_caller(), f"list {kind}", f"Shown {len(visible)}.")
+        return visible
+
+    def _admit(self, action: str, item: Item | None) -> bool:
+        """Decide, and tell the audit log the true reason, which the caller is not told."""
+        caller = current_caller()
+        if item and _may_use(item):
+            self._audit.allow(caller, action, f"Needs {_scope_of(item)}, which {caller.user_id} holds.")
+            return True
+        held = f"{caller.user_id} holds {listing(caller.scopes)}"
+        self._audit.deny(
+            caller, action, f"Needs {_scope_of(item)}; {held}." if item else "It does not exist."
+        )
+        return False
+
+    def _explained(self, name: str, error: ToolError) -> ToolError:
+        """Pass on what a model can act on. Any other exception's text stays on the server."""
+        cause = error.__cause__
+        if isinstance(cause, AccessDenied):
+            self._audit.deny(current_caller(), f"call {name}", str(cause))
+        if isinstance(cause, WorkshopError):
+            return ToolError(str(cause))
+        if isinstance(cause, ValidationError) and type(error) is ToolError:
+            return ToolError(f"Bad arguments for {name}. {field_faults(cause)}")
+        return error
+
+
+def _with_scope(kind: str, scope: str | None, options: dict[str, Any]) -> dict[str, Any]:
+    meta = {**(options.get("meta") or {}), SCOPE_KEY: scope}
+    _require_scope(kind, meta)
+    return {**options, "meta": meta}
+
+
+def _require_scope(kind: str, meta: dict[str, Any] | None) -> None:
+    scope = (meta or {}).get(SCOPE_KEY)
+    if scope != ANY_SCOPE and not (isinstance(scope, str) and checked_scopes([scope])):
+        raise WorkshopError(
+            f'Every {kind} must name one scope, as in @server.{kind}(..., scope="reports:read").'
+        )
+
+
+def _scope_of(item: Item) -> str:
+    scope = str((item.meta or {})[SCOPE_KEY])
+    return "any scope" if scope == ANY_SCOPE else scope
+
+
+def _may_use(item: Item) -> bool:
+    return (item.meta or {}).get(SCOPE_KEY) in current_caller().scopes | {ANY_SCOPE}

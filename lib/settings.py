@@ -1,0 +1,65 @@
+"""Settings, from the environment and the workspace's `.env`. The environment wins."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from lib.errors import WorkshopError, field_faults
+from lib.workspace import Workspace
+
+
+class SettingsError(WorkshopError):
+    """A setting cannot be read."""
+
+
+class Settings(BaseSettings):
+    """`.env.example` explains each field."""
+
+    model_config = SettingsConfigDict(
+        env_file_encoding="utf-8-sig", env_ignore_empty=True, extra="ignore", frozen=True
+    )
+
+    openai_api_key: SecretStr | None = None
+    openai_base_url: str | None = None
+    openai_model: str | None = None
+    model_timeout: float = Field(default=120, gt=0)
+
+    langfuse_enabled: bool = False
+    langfuse_public_key: str | None = None
+    langfuse_secret_key: SecretStr | None = None
+    langfuse_host: str | None = None
+    langfuse_base_url: str | None = None
+
+    base_url: str | None = None
+    project_slug: str | None = None
+    workshop_user: str | None = None
+    workshop_password: SecretStr | None = None
+    allowed_hosts: Annotated[tuple[str, ...], NoDecode] = ("hooks.slack.com",)
+    slack_signing_secret: SecretStr | None = None
+    slack_bot_token: SecretStr | None = None
+
+    rate_limit: float = Field(default=1000, gt=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_padding(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """A pasted value often brings a space or a line end along."""
+        trimmed = {name: value.strip() if isinstance(value, str) else value for name, value in values.items()}
+        return {name: value for name, value in trimmed.items() if value != ""}
+
+    @field_validator("allowed_hosts", mode="before")
+    @classmethod
+    def _split_hosts(cls, hosts: object) -> object:
+        return hosts.lower().replace(",", " ").split() if isinstance(hosts, str) else hosts
+
+
+def load_settings() -> Settings:
+    """Read the settings afresh, so that a key set a moment ago counts."""
+    env_file = Workspace.find().env_file
+    try:
+        return Settings(_env_file=env_file)
+    except UnicodeError:
+        raise SettingsError(f"{env_file} is not UTF-8 text. Save it again as UTF-8.") from None
+    except ValidationError as error:
+        raise SettingsError(f"{field_faults(error)}. Correct it in {env_file} or the environment.") from None

@@ -1,0 +1,1 @@
+"""HTTP plumbing: ports, threads and limits. It knows nothing of agents or identity."""

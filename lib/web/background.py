@@ -1,0 +1,115 @@
+"""An event loop in a thread of its own, for servers and connections that outlive a notebook cell."""
+
+import asyncio
+import concurrent.futures
+import contextvars
+import threading
+from collections.abc import Coroutine
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import Any, TypeVar
+
+from lib.errors import WorkshopError
+
+T = TypeVar("T")
+
+CLOSING_SECONDS = 5
+
+
+class StackStopped(WorkshopError):
+    def __init__(self) -> None:
+        super().__init__("The stack has stopped. Start it again: in a lab, run the first cell and log in.")
+
+
+class BackgroundLoop:
+    """Runs coroutines for callers in any thread. Context variables travel with each call."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.SelectorEventLoop()
+        self._held: list[tuple[asyncio.Event, asyncio.Task[None]]] = []
+        self._closed = False
+        self._thread = threading.Thread(target=self._loop.run_forever, name="workshop-stack", daemon=True)
+        self._thread.start()
+
+    @property
+    def is_current(self) -> bool:
+        return threading.current_thread() is self._thread
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+        """Start `work` without waiting for it."""
+        if self._closed:
+            work.close()
+            raise StackStopped
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Wait for `work` from plain code."""
+        if self.is_current:
+            work.close()
+            raise WorkshopError(
+                "A blocking call here would freeze the stack. Use its async form, with await."
+            )
+        future = self.submit(work)
+        try:
+            return future.result()
+        except concurrent.futures.CancelledError:
+            raise StackStopped from None
+        finally:
+            future.cancel()
+
+    async def call(self, work: Coroutine[Any, Any, T]) -> T:
+        """Wait for `work` from any event loop."""
+        if self.is_current:
+            return await work
+        try:
+            return await asyncio.wrap_future(self.submit(work))
+        except asyncio.CancelledError:
+            caller = asyncio.current_task()
+            if self._closed and caller and not caller.cancelling():
+                raise StackStopped from None
+            raise
+
+    async def hold(self, resource: AbstractAsyncContextManager[T]) -> T:
+        """Enter `resource` and keep it open until the loop closes. Await this on the loop itself.
+
+        It gets a task and a context of its own: an anyio scope must be left by the task that entered it,
+        and whoever happened to open it must not lend it their identity or their trace.
+        """
+        entered: asyncio.Future[T] = self._loop.create_future()
+        release = asyncio.Event()
+
+        async def keep_open() -> None:
+            try:
+                async with resource as value:
+                    entered.set_result(value)
+                    await release.wait()
+            except Exception as error:
+                if entered.done():
+                    raise
+                entered.set_exception(error)
+
+        self._held.append((release, self._loop.create_task(keep_open(), context=contextvars.Context())))
+        return await asyncio.shield(entered)
+
+    def close(self) -> None:
+        """Release what is held, newest first, cancel what still runs, and end the thread."""
+        if self._closed:
+            return
+        self._closed = True
+        asyncio.run_coroutine_threadsafe(self._wind_down(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    async def _wind_down(self) -> None:
+        while self._held:
+            release, task = self._held.pop()
+            release.set()
+            await asyncio.wait([task], timeout=CLOSING_SECONDS)
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            for other in others:
+                other.cancel()
+            await asyncio.wait(others, timeout=CLOSING_SECONDS)
+        await self._loop.shutdown_asyncgens()
+        # At interpreter exit no new thread can start, and Python has joined the executor's already.
+        with suppress(RuntimeError):
+            await self._loop.shutdown_default_executor()

@@ -1,0 +1,43 @@
+"""Refusals over HTTP, all in OAuth's shape: `{"error": ..., "error_description": ...}`."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+
+from lib.errors import WorkshopError, field_faults
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Problem(WorkshopError):
+    """Raise it anywhere under a `Site`, and it becomes the response."""
+
+    status = 400
+    code = "invalid_request"
+
+    def __init__(
+        self,
+        reason: str,
+        *,
+        status: int | None = None,
+        code: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(reason)
+        self.status = status or self.status
+        self.code = code or self.code
+        self.headers = dict(headers or {})
+
+    def response(self) -> JSONResponse:
+        reason = str(self).encode(errors="replace").decode()
+        return JSONResponse({"error": self.code, "error_description": reason}, self.status, self.headers)
+
+
+async def read_json(request: Request, model: type[Model]) -> Model:
+    try:
+        return model.model_validate_json(await request.body())
+    except ValidationError as error:
+        raise Problem(f"The request's JSON body is not right. {field_faults(error)}.") from None
