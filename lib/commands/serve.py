@@ -1,0 +1,53 @@
+"""`workshop serve`"""
+
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lib.commands.console import say
+from lib.workspace import Workspace
+
+if TYPE_CHECKING:
+    from lib.stack import Stack
+
+DEFAULT_PORT = 8765
+
+
+def serve(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = DEFAULT_PORT,
+    state: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where to keep state.  [default: .workshop/state]")
+    ] = None,
+) -> None:
+    """Run the stack for outside clients, until Ctrl-C."""
+    from lib.stack import Stack
+
+    state = (state or _default_state()).expanduser().resolve()
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), Stack(state=state, port=port) as stack:
+        stack.host.preload()
+        _announce(stack)
+        while True:
+            time.sleep(1)
+    say("Stopped.")
+
+
+def _default_state() -> Path:
+    workspace = Workspace.find()
+    return (Path.cwd() if workspace.is_packaged else workspace.root) / ".workshop" / "state"
+
+
+def _announce(stack: "Stack") -> None:
+    directory = stack.identity.directory
+    places = {
+        name: stack.url_of(name) for kind in ("mcp", "agent", "streams") for name in directory.names(kind)
+    }
+    places |= {"streams in a browser": f"{stack.url}/streams", "state": str(stack.host.state.path)}
+    for name, place in places.items():
+        say(f"{name:24} {place}")
+    say(f"Ready at {stack.url} (Ctrl-C stops it)")

@@ -1,0 +1,174 @@
+"""Install the workshop into .venv if need be, then run a command there.
+
+    python scripts/bootstrap.py start     open JupyterLab on Lab 1
+    python scripts/bootstrap.py test      run the tests
+    python scripts/bootstrap.py install   only install
+    python scripts/bootstrap.py doctor    or any other `workshop` command
+
+Further arguments go to that command.
+"""
+
+# This runs before anything is installed: the standard library only, and syntax that an old Python can read.
+import hashlib
+import os
+import re
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+import venv
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+OLDEST_PYTHON = (3, 11)
+WINDOWS = os.name == "nt"
+
+ROOT = Path(__file__).resolve().parent.parent
+LOCK = ROOT / "requirements.txt"
+VENV = ROOT / ".venv"
+PROGRAMS = VENV / ("Scripts" if WINDOWS else "bin")
+PYTHON = PROGRAMS / ("python.exe" if WINDOWS else "python")
+
+# The stamp says what is installed. While an install runs it says how far that got.
+STAMP = VENV / "workshop-stamp"
+CREATING, UPDATING = "creating", "updating"
+
+
+def main(arguments: "list[str]") -> None:
+    if sys.version_info < OLDEST_PYTHON:
+        sys.exit(
+            f"The workshop needs Python 3.11 or newer, and this is {sys.version.split()[0]}. "
+            "Install one from https://www.python.org/downloads/ and run this command with it."
+        )
+    if not arguments or arguments[0] in ("-h", "--help"):
+        print(__doc__)
+        return
+    try:
+        ensure_installed()
+    except KeyboardInterrupt:
+        sys.exit("\nInterrupted. Run the same command again to finish the install.")
+    except (OSError, sqlite3.Error) as error:
+        sys.exit(f"Cannot install into {VENV}: {error}. Close Jupyter, check the folder, and try again.")
+    command, *more = arguments
+    if command in ("start", "test"):
+        os.chdir(ROOT)
+    if command == "test":
+        hand_over("-m", "pytest", "--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal", *more)
+    elif command != "install":
+        hand_over("-P", "-m", "lib.cli", command, *more)
+
+
+def ensure_installed() -> None:
+    if read_stamp() != wanted_stamp() or not PYTHON.exists():
+        with our_turn():
+            if read_stamp() != wanted_stamp() or not PYTHON.exists():
+                install()
+
+
+def read_stamp() -> str:
+    return STAMP.read_text(encoding="utf-8") if STAMP.exists() else ""
+
+
+def wanted_stamp() -> str:
+    """Where the folder is, then what it asks for."""
+    sources = (LOCK, ROOT / "pyproject.toml")
+    return f"{ROOT!a}\n" + "".join(f"{hashlib.sha256(file.read_bytes()).hexdigest()}\n" for file in sources)
+
+
+@contextmanager
+def our_turn() -> "Iterator[None]":
+    """Wait for an install in another terminal. SQLite's lock works everywhere, and dies with its process."""
+    folder = ROOT / ".workshop"
+    folder.mkdir(exist_ok=True)
+    with closing(sqlite3.connect(folder / "install.lock", timeout=3600)) as lock:
+        lock.execute("BEGIN EXCLUSIVE")
+        yield
+
+
+def install() -> None:
+    started, before = time.monotonic(), read_stamp()
+    report("Setting up. This happens once, and again when requirements.txt changes.")
+    if before == CREATING or not venv_works():
+        report("[1/3] Making .venv")
+        create_venv()
+        before = ""
+    # After an interruption or a move, a package can be listed as installed and yet be broken.
+    damaged = bool(before) and not before.startswith(f"{ROOT!a}\n")
+    if read_stamp() != CREATING:
+        STAMP.write_text(UPDATING, encoding="utf-8")
+    try:
+        install_packages(again=damaged)
+    finally:
+        make_project_path_relative()
+    STAMP.write_text(wanted_stamp(), encoding="utf-8")
+    report(f"Installed in {time.monotonic() - started:.0f} s.")
+
+
+def venv_works() -> bool:
+    if not PYTHON.exists() or not (VENV / "pyvenv.cfg").exists():
+        return False
+    make_project_path_relative()
+    if not succeeds("-c", "pass"):
+        return False
+    if not succeeds("-c", f"import sys; sys.exit(sys.version_info < {OLDEST_PYTHON})"):
+        sys.exit(f"{VENV} was made with a Python older than 3.11. Delete that folder and try again.")
+    return True
+
+
+def create_venv() -> None:
+    VENV.mkdir(exist_ok=True)
+    venv.create(VENV, clear=True, symlinks=not WINDOWS)
+    STAMP.write_text(CREATING, encoding="utf-8")
+
+
+def install_packages(again: bool) -> None:
+    """uv is many times faster than pip. But only pip reads pip's settings, such as a campus mirror."""
+    report("[2/3] Fetching the installer")
+    has_pip = succeeds("-c", "import pip")
+    if not has_pip and not succeeds("-m", "ensurepip", "--default-pip"):
+        sys.exit("This Python comes without pip. On Debian or Ubuntu: sudo apt install python3-venv")
+    pinned_uv = re.findall(r"^uv==\S+", LOCK.read_text(encoding="utf-8"), re.MULTILINE)
+    pip = ["-m", "pip", "--disable-pip-version-check", "install", *["--force-reinstall"] * again]
+    uv = ["-m", "uv", "pip", "install", "--python", str(PYTHON), *["--reinstall"] * again]
+    locked = ["--no-deps", "--requirement", LOCK.name]
+    has_uv = succeeds(*pip, "--quiet", *pinned_uv, quietly=False)
+    report("[3/3] Installing the packages")
+    if has_uv and succeeds(*uv, *locked, quietly=False):
+        return
+    report("Trying with pip, which takes a few minutes.")
+    if not succeeds(*pip, *locked, quietly=False):
+        sys.exit("The install failed: see above. Check the network, then run the same command again.")
+
+
+def make_project_path_relative() -> None:
+    """Python 3.11 reads `.pth` files in the system's encoding, which garbles a folder named with accents."""
+    for file in VENV.glob(f"{'Lib' if WINDOWS else 'lib/*'}/site-packages/*extensible_agents.pth"):
+        file.unlink()  # It may be a hard link into uv's cache.
+        file.write_text(os.path.relpath(ROOT, file.parent), encoding="ascii")
+
+
+def succeeds(*arguments: str, quietly: bool = True) -> bool:
+    return subprocess.run([PYTHON, *arguments], cwd=ROOT, capture_output=quietly).returncode == 0
+
+
+def report(progress: str) -> None:
+    print(progress, file=sys.stderr, flush=True)
+
+
+def hand_over(*arguments: str) -> None:
+    """Become the environment's Python, with its programs on the PATH for JupyterLab's terminals."""
+    os.environ["PATH"] = os.pathsep.join([str(PROGRAMS), os.environ.get("PATH", os.defpath)])
+    if not WINDOWS:
+        os.execv(PYTHON, [PYTHON, *arguments])
+    # Windows cannot replace a process. Wait, and leave Ctrl-C to the child.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    sys.exit(subprocess.call([PYTHON, *arguments]))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
