@@ -1,5 +1,7 @@
 """Many ASGI apps on one port."""
 
+import re
+
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -9,6 +11,8 @@ from lib.web.loopback import is_loopback
 from lib.web.problems import Problem
 
 LONGEST_PREFIX = 200
+
+_HOST_AND_PORT = re.compile(r"([\w.]+|\[::1\])(:\d{1,5})?", re.ASCII)
 
 
 class Site:
@@ -42,7 +46,8 @@ class Site:
 
 def _check_source(headers: Headers) -> None:
     """Keep web pages out: one could reach this port by DNS rebinding or a cross-site request."""
-    if not is_loopback(f"//{headers.get('host', '')}"):
+    host = headers.get("host", "")
+    if not _HOST_AND_PORT.fullmatch(host) or not is_loopback(f"//{host}"):
         raise Problem(
             "The Host header must name this machine, as 127.0.0.1 does.", status=421, code="bad_host"
         )

@@ -1,0 +1,85 @@
+import pytest
+
+from lib.errors import WorkshopError
+from lib.identity import (
+    GrantRegistry,
+    IdentityProvider,
+    NotAuthenticated,
+    SessionEnded,
+    lab_users,
+    seed_lab_users,
+)
+
+ANA = '[ana]\nname = "Ánh"\npassword = "one"\nagents = ["clerk", "porter"]\n'
+
+
+@pytest.fixture
+def seed(tmp_path):
+    provider, grants = IdentityProvider(), GrantRegistry()
+
+    def apply(text):
+        (tmp_path / "users.toml").write_bytes(text.encode())
+        seed_lab_users(provider, grants, tmp_path / "users.toml")
+        return provider, grants
+
+    return apply
+
+
+@pytest.mark.parametrize(
+    ("user_id", "scopes", "agents"),
+    [
+        (
+            "analyst_duc",
+            {"revenue:read", "products:read", "sql:execute"},
+            ["analytics_agent", "writer_agent"],
+        ),
+        ("analyst_mai", {"revenue:read", "products:read"}, ["analytics_agent"]),
+        ("viewer_nam", {"products:read"}, []),
+    ],
+)
+def test_the_lab_users_have_their_grants(stack, user_id, scopes, agents):
+    assert stack.grants.scopes(user_id, "datatech-analytics-mcp") == scopes
+    assert stack.grants.servers(user_id) == ["datatech-analytics-mcp"]
+    assert stack.grants.agents(user_id) == agents
+    assert set(stack.grants.projects(user_id)) == {user_id, "public"}
+
+
+def test_seeding_again_does_not_bring_back_a_withdrawn_grant(seed):
+    _, grants = seed(ANA)
+    grants.withdraw_agent("ana", "clerk")
+    grants.grant_agent("ana", "scribe")
+    seed(ANA + '[bo]\npassword = "two"\n')
+    assert grants.agents("ana") == ["porter", "scribe"]
+
+
+def test_an_edit_to_the_file_takes_effect(seed):
+    seed(ANA)
+    provider, grants = seed(ANA.replace("one", "two").replace("porter", "scribe"))
+    assert grants.agents("ana") == ["clerk", "scribe"]
+    with pytest.raises(NotAuthenticated):
+        provider.login("ana", "one")
+    session = provider.login("ana", "two")
+    seed("")
+    assert grants.agents("ana") == []
+    with pytest.raises(SessionEnded):
+        provider.verify(session)
+
+
+def test_a_file_saved_on_windows_reads_the_same(seed):
+    provider, _ = seed("\ufeff" + ANA.replace("\n", "\r\n\r\n"))
+    assert provider.login("ana", "one").name == "Ánh"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (ANA + "agent = []", "ana.agent: Extra"),
+        ("[ana]", "ana.password"),
+        ("[ana", "line 1|end of"),
+        ('["A b"]\npassword="x"', "a-z"),
+    ],
+)
+def test_a_faulty_file_is_named_with_its_fault(tmp_path, text, cause):
+    (tmp_path / "users.toml").write_text(text, encoding="utf-8")
+    with pytest.raises(WorkshopError, match=rf"users\.toml.*({cause})"):
+        lab_users(tmp_path / "users.toml")

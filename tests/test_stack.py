@@ -1,0 +1,58 @@
+import subprocess
+import sys
+
+import httpx2
+import pytest
+
+from lib.errors import WorkshopError
+from lib.identity import NotAuthenticated
+from lib.stack import Stack
+
+SDKS = {"mcp", "a2a", "langchain_core", "langgraph", "openai", "langfuse", "matplotlib", "slack_sdk"}
+
+
+def python(code):
+    done = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, timeout=120, check=True
+    )
+    assert done.stderr == ""
+    return done.stdout.split()
+
+
+def test_starting_and_logging_in_imports_no_sdk_and_no_event_streams():
+    loaded = python("""
+import sys
+from lib.stack import Stack
+with Stack() as stack:
+    stack.login("viewer_nam", "nam789")
+print(*sys.modules)
+""")
+    assert "lib.identity" in loaded
+    assert not {*SDKS, "lib.events"}.intersection(loaded)
+
+
+def test_two_stacks_in_one_process_do_not_meet(stack, login, database):
+    with Stack(database=database) as other:
+        other.grants.withdraw_agent("analyst_mai", "analytics_agent")
+        assert stack.grants.agents("analyst_mai") == ["analytics_agent"]
+        with pytest.raises(NotAuthenticated, match="another stack"):
+            other.provider.verify(login("analyst_mai"))
+
+
+def test_stopping_frees_the_port_and_forgets_temporary_state(stack, http, database):
+    assert http.get("/health").json() == {"status": "ok"}
+    stack.stop()
+    assert not stack.host.state.path.exists()
+    with pytest.raises(httpx2.TransportError):
+        http.get("/health")
+
+
+def test_a_port_in_use_is_explained_and_leaves_the_state_folder_free(stack, tmp_path):
+    with pytest.raises(WorkshopError, match="Choose another port"):
+        Stack(state=tmp_path, port=httpx2.URL(stack.url).port)
+    Stack(state=tmp_path).stop()
+
+
+def test_a_mistyped_server_name_lists_the_real_ones(stack, login):
+    with pytest.raises(WorkshopError, match="datatech-analytics-mcp"):
+        stack.connect(login("viewer_nam"), "analytics")
