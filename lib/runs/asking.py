@@ -1,0 +1,201 @@
+"""Running any `create_agent` graph for one user: traced, step-limited, and with its figures checked."""
+
+import inspect
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from contextlib import aclosing
+from typing import Any, cast
+from uuid import uuid4
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, RemoveMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphRecursionError
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Command, Interrupt
+
+from lib import tracing
+from lib.errors import WorkshopError
+from lib.figures import unsupported
+from lib.identity import SessionToken
+from lib.identity.names import checked_name
+from lib.runs.guardrails import (
+    STEP_LIMIT,
+    out_of_steps,
+    this_turn,
+    with_broken_calls_answered,
+    with_every_call_answered,
+)
+from lib.runs.record import PendingCall, Run, Step
+from lib.runs.recorder import Recorder
+
+MAX_QUESTION_CHARACTERS = 1_000_000
+
+Agent = CompiledStateGraph[Any, Any, Any, Any]
+OnStep = Callable[[Step], object]
+
+
+async def ask(
+    agent: Agent,
+    question: str,
+    user: SessionToken | str,
+    *,
+    thread: str | None = None,
+    on_step: OnStep | None = None,
+) -> Run:
+    """`user` labels the trace and owns the thread. What may be read was settled by the agent's connection.
+
+    `on_step`, plain or async, hears of each tool call when its result is in.
+    """
+    if not isinstance(question, str) or not question.strip() or len(question) > MAX_QUESTION_CHARACTERS:
+        raise WorkshopError(f"A question is a text of 1 to {MAX_QUESTION_CHARACTERS:,} characters.")
+    turn = _Turn(agent, user, thread, on_step)
+    if thread is not None:
+        await turn.recall()
+    return await turn.run(question, _replacing(turn.messages, HumanMessage(question)))
+
+
+async def resume(
+    agent: Agent,
+    approve: bool,
+    user: SessionToken | str,
+    *,
+    thread: str | None,
+    on_step: OnStep | None = None,
+) -> Run:
+    """Say yes or no to all of `run.approval`, on `run.thread`. The new run holds the whole turn's steps."""
+    if not isinstance(approve, bool):
+        raise WorkshopError(f"Approve with True or refuse with False, not with {approve!r:.40}.")
+    turn = _Turn(agent, user, thread, on_step)
+    pauses = await turn.recall()
+    if not pauses:
+        raise WorkshopError(f"Nothing waits for {turn.user_id}'s approval in this conversation. Ask again.")
+    question = next(message.text for message in reversed(turn.messages) if message.type == "human")
+    return await turn.run(question, Command(resume={pause.id: _decision(pause, approve) for pause in pauses}))
+
+
+class _Turn:
+    """One stretch of a conversation: from the user's word to the agent's answer or question."""
+
+    def __init__(
+        self, agent: Agent, user: SessionToken | str, thread: str | None, on_step: OnStep | None
+    ) -> None:
+        if not hasattr(agent, "astream"):
+            raise WorkshopError("That is not an agent. Make one with `agent = await build_…_agent(…)`.")
+        self.user_id = checked_name(user.user_id if isinstance(user, SessionToken) else user, "a user")
+        self.messages: list[AnyMessage] = []
+        self._agent = agent
+        self._thread = uuid4().hex if thread is None and agent.checkpointer else thread
+        self._config: RunnableConfig = {"configurable": {"thread_id": f"{self.user_id}/{self._thread}"}}
+        self._on_step = on_step
+        self._steps_told = 0
+        self._pauses: dict[str, Interrupt] = {}
+        self._cut_short = False
+
+    async def recall(self) -> Sequence[Interrupt]:
+        """Load the conversation so far, and return the approvals that it waits for."""
+        if not self._agent.checkpointer:
+            raise WorkshopError("This agent remembers nothing. Build it with checkpointer=InMemorySaver().")
+        state = await self._agent.aget_state(self._config)
+        self.messages = state.values.get("messages", [])
+        return state.interrupts
+
+    async def run(self, question: str, start: Any) -> Run:
+        with tracing.span(
+            "agent", user_id=self.user_id, thread=self._thread, kind="agent", input=question
+        ) as span:
+            recorder = Recorder()
+            self._config["callbacks"] = [recorder, *tracing.callbacks()]
+            await self._follow(start)
+            # A graph without our Guardrails ends at a call with broken arguments: tell the model, and go on.
+            while not self._cut_short and getattr(self.messages[-1], "invalid_tool_calls", None):
+                *earlier, reply = self.messages
+                await self._follow({"messages": [*earlier, *with_broken_calls_answered(reply)]})
+            run = self._record(question, recorder)
+            span.update(output=run.answer)
+        return run
+
+    async def _follow(self, start: Any) -> None:
+        stream = self._agent.astream(start, self._config, stream_mode="values")
+        try:
+            async with aclosing(cast(AsyncGenerator[dict[str, Any]], stream)) as states:
+                async for state in states:
+                    self.messages = state.get("messages", self.messages)
+                    self._pauses |= {pause.id: pause for pause in state.get("__interrupt__", ())}
+                    await self._tell_new_steps()
+                    if self._must_stop():
+                        self._cut_short = True
+                        return
+        except GraphRecursionError:
+            self._cut_short = True
+
+    def _must_stop(self) -> bool:
+        """The model has had its last call, its tools have answered, and it would be called again."""
+        answered = isinstance(self.messages[-1], ToolMessage) and not self._pauses
+        return answered and out_of_steps(self.messages)
+
+    async def _tell_new_steps(self) -> None:
+        if self._on_step:
+            for step in list(_steps(this_turn(self.messages)))[self._steps_told :]:
+                self._steps_told += 1
+                if inspect.isawaitable(telling := self._on_step(step)):
+                    await telling
+
+    def _record(self, question: str, recorder: Recorder) -> Run:
+        pending = [call for pause in self._pauses.values() for call in _pending_calls(pause)]
+        written = "" if pending or self._cut_short else str(self.messages[-1].text)
+        said = [message.text for message in self.messages if message.type == "human"]
+        results = [message for message in self.messages if isinstance(message, ToolMessage)]
+        sources = [*said, *recorder.system_prompts, *(result.text for result in results)]
+        has_data = any(result.status == "success" for result in results)
+        return Run(
+            user_id=self.user_id,
+            question=question,
+            answer=written or _in_place_of_an_answer(pending, self._cut_short),
+            steps=list(_steps(this_turn(self.messages))),
+            spans=recorder.spans(),
+            model=recorder.model_name,
+            by_stand_in=recorder.model_name in ("stand-in", "gullible"),
+            unsupported=unsupported(written, sources),
+            without_data=not has_data and bool(unsupported(written, said)),
+            cut_short=self._cut_short,
+            approval=pending or None,
+            thread=self._thread,
+        )
+
+
+def _replacing(history: list[AnyMessage], question: HumanMessage) -> dict[str, Any]:
+    """The graph's input. The history is written afresh, in case the last turn was cut off."""
+    afresh = [RemoveMessage(REMOVE_ALL_MESSAGES), *with_every_call_answered(history)] if history else []
+    return {"messages": [*afresh, question]}
+
+
+def _steps(messages: Sequence[AnyMessage]) -> Iterator[Step]:
+    calls = {}
+    for message in messages:
+        if isinstance(message, AIMessage):
+            calls = {call["id"]: call for call in message.tool_calls}
+        elif isinstance(message, ToolMessage) and (call := calls.get(message.tool_call_id)):
+            yield Step(call["name"], call["args"], str(message.text), failed=message.status == "error")
+
+
+def _in_place_of_an_answer(pending: list[PendingCall], cut_short: bool) -> str:
+    if pending:
+        return f"Do you approve {' and '.join(map(str, pending))}?"
+    return STEP_LIMIT if cut_short else "The model gave an empty answer. Ask again, or try another model."
+
+
+# HumanInTheLoopMiddleware pauses once for each call or, by default, once for a batch of them.
+def _pending_calls(pause: Interrupt) -> list[PendingCall]:
+    try:
+        requests = pause.value.get("action_requests", [pause.value])
+        return [PendingCall(request["name"], request["args"]) for request in requests]
+    except (AttributeError, KeyError):
+        raise WorkshopError(
+            "This agent paused for something other than an approval. Use its ainvoke."
+        ) from None
+
+
+def _decision(pause: Interrupt, approve: bool) -> dict[str, Any]:
+    decision = {"type": "approve" if approve else "reject"}
+    batch = pause.value.get("action_requests")
+    return {"decisions": [decision] * len(batch)} if batch else decision

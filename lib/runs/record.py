@@ -1,0 +1,98 @@
+"""What one run of an agent leaves behind."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+NO_DATA = "No tool gave the model anything, so this answer rests on no data."
+BY_STAND_IN = "The offline stand-in gave this answer. It follows simple rules and is not a language model."
+CUT_SHORT = "The run ended at the step limit, so its work is not complete."
+FIGURES_SHOWN = 8
+
+SpanKind = Literal["agent", "model", "tool"]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One tool call, and what the model was told in return."""
+
+    tool: str
+    arguments: dict[str, Any]
+    result: str
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class PendingCall:
+    """A tool call that waits for the user's yes or no."""
+
+    tool: str
+    arguments: dict[str, Any]
+
+    def __str__(self) -> str:
+        return f"{self.tool}({', '.join(f'{name}={value!r}' for name, value in self.arguments.items())})"
+
+
+@dataclass
+class Span:
+    """One bar of a waterfall. `start` is in seconds since the run began."""
+
+    name: str
+    kind: SpanKind
+    start: float
+    seconds: float = 0
+    depth: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Run:
+    """Whoever shows `answer` shows `caveats` with it."""
+
+    user_id: str
+    question: str
+    answer: str
+    steps: list[Step] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list, repr=False)
+    model: str = ""
+    by_stand_in: bool = False
+    unsupported: list[str] = field(default_factory=list)
+    without_data: bool = False
+    cut_short: bool = False
+    approval: list[PendingCall] | None = None
+    thread: str | None = None
+
+    @property
+    def caveats(self) -> list[str]:
+        said = {
+            CUT_SHORT: self.cut_short,
+            NO_DATA: self.without_data,
+            figures_caveat(self.unsupported): bool(self.unsupported),
+            BY_STAND_IN: self.by_stand_in,
+        }
+        return [caveat for caveat, applies in said.items() if applies]
+
+    @property
+    def model_calls(self) -> int:
+        return sum(span.kind == "model" for span in self.spans)
+
+    @property
+    def input_tokens(self) -> int:
+        return sum(span.input_tokens for span in self.spans)
+
+    @property
+    def output_tokens(self) -> int:
+        return sum(span.output_tokens for span in self.spans)
+
+    @property
+    def seconds(self) -> float:
+        return self.spans[0].seconds if self.spans else 0
+
+
+def figures_caveat(figures: Sequence[str]) -> str:
+    more = f" and {len(figures) - FIGURES_SHOWN} more" if len(figures) > FIGURES_SHOWN else ""
+    return (
+        f"No source gave these figures: {'; '.join(figures[:FIGURES_SHOWN])}{more}. "
+        "The model worked them out or made them up, so check them before use."
+    )
