@@ -1,0 +1,71 @@
+"""An exercise, and the verdict on an attempt at it."""
+
+import asyncio
+import traceback
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from lib.errors import WorkshopError
+
+if TYPE_CHECKING:
+    from lib.stack import Stack
+
+SECONDS_TO_UNWIND = 2
+
+
+class NotYet(WorkshopError):
+    """Raised by a check, to say what is wrong with an answer."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    passed: bool
+    message: str
+
+
+@dataclass(frozen=True)
+class Exercise:
+    """`check(stack, *answers)` raises `NotYet`, or returns a line of praise. `hints` go from gentle to plain."""
+
+    id: str
+    title: str
+    check: Callable[..., Awaitable[str]]
+    hints: Sequence[str]
+    seconds: float = 60
+
+    async def judge(self, stack: "Stack", *answers: object) -> Verdict:
+        """Whatever the student's code does, the result is a verdict."""
+        if any(answer is ... for answer in answers):
+            return Verdict(False, "There is still a `...` to replace with your own code.")
+        attempt = asyncio.create_task(self._attempt(stack, answers))
+        try:
+            await asyncio.wait([attempt], timeout=self.seconds)
+        finally:
+            late = attempt.cancel()
+        if late:
+            await asyncio.wait([attempt], timeout=SECONDS_TO_UNWIND)
+            return Verdict(False, f"No result came within {self.seconds:g} s. Does your code wait for ever?")
+        return Verdict(False, "Your code was cancelled.") if attempt.cancelled() else attempt.result()
+
+    async def _attempt(self, stack: "Stack", answers: Sequence[object]) -> Verdict:
+        try:
+            return Verdict(True, await self.check(stack, *answers))
+        except (Exception, SystemExit) as error:
+            return Verdict(False, _explain(error))
+
+
+def _explain(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, NotYet):
+        return str(error)
+    if isinstance(error, NotImplementedError) or "'ellipsis'" in str(error):
+        return "There is still a part to replace with your own code."
+    return f"Trying your answer raised {type(error).__name__}: {error}{_place_in_notebook(error)}"
+
+
+def _place_in_notebook(error: BaseException) -> str:
+    """The student's own line, where there is one. The kernel compiles cells under such a file name."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "ipykernel_" in frame.filename]
+    return f" (at `{frames[-1].line}`)" if frames else ""

@@ -1,0 +1,27 @@
+"""What a lab says to its student."""
+
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING
+
+from lib.classroom.exercises import Exercise, Verdict
+from lib.classroom.show.display import Display, render
+
+if TYPE_CHECKING:
+    from lib.models.endpoint import Endpoint
+
+
+def welcome(number: int, url: str, endpoint: "Endpoint | None") -> Display:
+    return render("welcome", number=number, url=url, endpoint=endpoint)
+
+
+def verdict(exercise: Exercise, verdict: Verdict) -> Display:
+    return render("verdict", exercise=exercise, verdict=verdict)
+
+
+def hints(exercise: Exercise, count: int) -> Display:
+    return render("hints", exercise=exercise, shown=exercise.hints[:count])
+
+
+def progress(number: int, exercises: Collection[Exercise], verdicts: Mapping[str, Verdict]) -> Display:
+    solved = sum(verdict.passed for verdict in verdicts.values())
+    return render("progress", number=number, exercises=exercises, verdicts=verdicts, solved=solved)
