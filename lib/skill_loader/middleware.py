@@ -1,0 +1,117 @@
+"""Skills for a LangChain agent: the catalogue in its prompt, and three tools."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain_core.messages import SystemMessage, ToolMessage
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
+from pydantic import BaseModel, Field
+
+from lib.code_sandbox import HostFunction
+from lib.skill_loader.catalogue import Catalogue, describe
+from lib.skill_loader.errors import SkillError
+
+
+class SkillName(BaseModel):
+    name: str = Field(description="The skill's name.")
+
+
+class SkillFile(SkillName):
+    path: str = Field(description="The file's path, as the skill gives it.")
+
+
+class SkillScript(SkillFile):
+    request: str = Field(description="What the user asked for, in the form that the skill describes.")
+
+
+class SkillsMiddleware(AgentMiddleware):
+    """Reads the catalogue before every model call, so that edits and withdrawn grants count at once."""
+
+    def __init__(self, catalogue: Catalogue, tools: Sequence[BaseTool]) -> None:
+        self.catalogue = catalogue
+        # A script runs with nobody watching, so it gets no tool that would need someone's approval.
+        self._for_scripts = {
+            tool.name: _host_function(tool) for tool in tools if (tool.metadata or {}).get("read_only")
+        }
+        self.tools = [
+            _tool("activate_skill", "Load a skill's instructions.", SkillName, self._activate),
+            _tool("read_skill_file", "Read a file of an activated skill.", SkillFile, self._read),
+            _tool("run_skill_script", "Run a script of an activated skill.", SkillScript, self._run),
+        ]
+
+    def wrap_model_call(
+        self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
+    ) -> ModelResponse:
+        return handler(self._with_skills(request))
+
+    async def awrap_model_call(
+        self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
+    ) -> ModelResponse:
+        return await handler(self._with_skills(request))
+
+    def _with_skills(self, request: ModelRequest) -> ModelRequest:
+        own = {tool.name for tool in self.tools}
+        tools = [tool for tool in request.tools if getattr(tool, "name", None) not in own]
+        skills = self.catalogue.skills()
+        if not skills:
+            return request.override(tools=tools)
+        activate, *for_files = self.tools
+        tools.append(_limited_to([skill.name for skill in skills], activate))
+        if any(isinstance(said, ToolMessage) and said.name == activate.name for said in request.messages):
+            tools += for_files
+        prompt = f"{request.system_prompt or ''}\n\n{describe(skills)}".strip()
+        return request.override(tools=tools, system_message=SystemMessage(prompt))
+
+    async def _activate(self, name: str) -> str:
+        return self.catalogue.activate(name)
+
+    async def _read(self, name: str, path: str) -> str:
+        return self.catalogue.read(name, path)
+
+    async def _run(self, name: str, path: str, request: str) -> str:
+        return await self.catalogue.run(name, path, request, self._for_scripts)
+
+
+def _tool(name: str, description: str, schema: type[BaseModel], work: HostFunction) -> StructuredTool:
+    async def call(**arguments: str) -> Any:
+        try:
+            return await work(**arguments)
+        except SkillError as error:
+            raise ToolException(str(error)) from None
+
+    return StructuredTool(
+        name=name,
+        description=description,
+        args_schema=schema,
+        coroutine=call,
+        func=lambda **arguments: asyncio.run(call(**arguments)),
+        handle_tool_error=True,
+        metadata={"read_only": True},
+    )
+
+
+def _limited_to(names: list[str], activate: BaseTool) -> BaseTool:
+    """With the names as an enum, a model cannot make one up."""
+    name = {"type": "string", "enum": names, "description": "The skill's name."}
+    schema = {"type": "object", "properties": {"name": name}, "required": ["name"]}
+    return activate.model_copy(update={"args_schema": schema})
+
+
+def _host_function(tool: BaseTool) -> HostFunction:
+    """The tool as a script calls it: keyword arguments in, data out, and a failure raises."""
+
+    async def call(**arguments: Any) -> Any:
+        reply = await tool.ainvoke(
+            {"type": "tool_call", "id": "script", "name": tool.name, "args": arguments}
+        )
+        if reply.status == "error":
+            raise RuntimeError(reply.text)
+        try:
+            return json.loads(reply.text)
+        except ValueError:
+            return str(reply.text)
+
+    return call
