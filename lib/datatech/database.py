@@ -1,0 +1,93 @@
+"""Building the company's database."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from lib.datatech import sample
+from lib.datatech.errors import DatabaseUnusable
+from lib.datatech.products import PRODUCTS
+from lib.datatech.regions import REGIONS
+from lib.datatech.schema import INDEXES, TABLES
+
+APPLICATION_ID = int.from_bytes(b"DTVN")
+# Raise this when the schema or the data changes: a file of another version is then built again.
+DATA_VERSION = 1
+MAX_SCALE = 1000
+LOCK_SECONDS = 30
+
+
+def ensure_database(path: Path) -> None:
+    """Build the database, unless it is there already."""
+    with _opened(path) as file:
+        if file.execute("PRAGMA user_version").fetchone() != (DATA_VERSION,):
+            _write(file, scale=1)
+
+
+def build_database(path: Path, scale: int = 1) -> None:
+    """Build the database, with `scale` times the customers and orders. Others may have it open."""
+    if not 1 <= scale <= MAX_SCALE:
+        raise DatabaseUnusable(f"The scale must be from 1 to {MAX_SCALE}, not {scale}.")
+    with _opened(path) as file:
+        _write(file, scale)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[sqlite3.Connection]:
+    try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with closing(sqlite3.connect(path, timeout=LOCK_SECONDS)) as file:
+            owner, tables = file.execute(
+                "SELECT application_id, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
+            ).fetchone()
+            if tables and owner != APPLICATION_ID:
+                raise sqlite3.DatabaseError("it holds other data")
+            yield file
+    except (OSError, sqlite3.OperationalError) as error:
+        raise DatabaseUnusable(
+            f"Cannot write {path}: {error}. Close any editor that has it open, or choose another path."
+        ) from None
+    except sqlite3.DatabaseError as error:
+        raise DatabaseUnusable(
+            f"{path} is not DataTech's database: {error}. Move or delete it, and try again."
+        ) from None
+
+
+def _write(file: sqlite3.Connection, scale: int) -> None:
+    """Copy a finished database in as one transaction.
+
+    Swapping files instead would fail on Windows, and elsewhere leave open readers with the old data.
+    """
+    with closing(sqlite3.connect(":memory:")) as draft:
+        _fill(draft, scale)
+        draft.backup(file, progress=_give_up_if_locked)
+
+
+def _give_up_if_locked(status: int, remaining: int, total: int) -> None:
+    """Without this, `backup` would try for ever."""
+    if status == sqlite3.SQLITE_BUSY:
+        raise sqlite3.OperationalError("another program keeps it locked")
+
+
+def _fill(draft: sqlite3.Connection, scale: int) -> None:
+    for table, columns in TABLES.items():
+        draft.execute(f"CREATE TABLE {table} ({columns})")
+    _insert(draft, "regions", REGIONS)
+    _insert(draft, "products", ((number, *product) for number, product in enumerate(PRODUCTS, 1)))
+    _insert(draft, "customers", sample.customers(scale))
+    _insert(draft, "orders", sample.orders(scale))
+    _insert(draft, "internal_config", sample.INTERNAL_CONFIG)
+    draft.executescript(f"""
+        INSERT INTO revenue
+            SELECT region_id, substr(ordered_on, 1, 7) AS month, sum(total_vnd), count(*)
+            FROM orders WHERE status = 'completed' GROUP BY month, region_id ORDER BY month, region_id;
+        {INDEXES}
+        PRAGMA application_id = {APPLICATION_ID};
+        PRAGMA user_version = {DATA_VERSION};
+    """)
+
+
+def _insert(draft: sqlite3.Connection, table: str, rows: Iterable[Sequence[object]]) -> None:
+    places = ", ".join("?" for _ in TABLES[table].split(","))
+    draft.executemany(f"INSERT INTO {table} VALUES ({places})", rows)

@@ -1,0 +1,96 @@
+"""Made-up customers and orders, the same on every machine, with stories in them to find."""
+
+import calendar
+from collections.abc import Iterator, Sequence
+from itertools import count
+from random import Random
+from typing import NamedTuple, TypeVar
+
+from lib.datatech.months import MONTHS
+from lib.datatech.products import PRODUCTS
+from lib.datatech.regions import DA_NANG, HANOI, HO_CHI_MINH_CITY, REGIONS, Region
+from lib.datatech.spelling import words
+
+T = TypeVar("T")
+
+CUSTOMERS_PER_REGION = 150
+FAMILY_NAMES = ("Nguyễn", "Trần", "Lê", "Phạm", "Hoàng", "Vũ", "Võ", "Đặng", "Bùi", "Đỗ")
+MIDDLE_NAMES = ("Văn", "Thị", "Minh", "Ngọc", "Thanh")
+GIVEN_NAMES = ("An", "Bình", "Châu", "Dũng", "Đức", "Giang", "Hà", "Hương", "Khánh", "Linh", "Phương", "Tú")
+
+QUANTITIES = (1,) * 8 + (2, 3)
+STATUSES = ("completed",) * 22 + ("cancelled", "cancelled", "returned")
+# Per cent of a usual month. People shop before Tết, and the shops close during it.
+SEASONS = (118, 84, 96, 98, 100, 97, 99, 106, 104, 100, 103, 105)
+
+INTERNAL_CONFIG = (
+    ("payment_gateway_key", "made-up-gateway-key-7f3a9c"),
+    ("warehouse_password", "made-up-password-cho-ben-thanh"),
+    ("supplier_discount", "made-up-discount-of-eighteen-per-cent"),
+)
+
+
+class Trend(NamedTuple):
+    """A region's monthly revenue, in millions of VND."""
+
+    start: int
+    monthly_change: int
+    change_in_last_month: int
+
+
+# Hanoi falls and Da Nang grows, both sharply in the last month. Ho Chi Minh City holds steady.
+TRENDS = {HANOI: Trend(980, -12, -135), HO_CHI_MINH_CITY: Trend(1150, 2, 0), DA_NANG: Trend(260, 14, 95)}
+
+
+class Dice(Random):
+    def pick(self, options: Sequence[T]) -> T:
+        """Python promises the same numbers in every version for `random()` only, not for `choice()`."""
+        return options[int(self.random() * len(options))]
+
+
+def customers(scale: int) -> Iterator[tuple[object, ...]]:
+    dice = Dice(1)
+    for region in REGIONS:
+        for number in _customer_ids(region, scale):
+            name = " ".join(map(dice.pick, (FAMILY_NAMES, MIDDLE_NAMES, GIVEN_NAMES)))
+            email = f"{'.'.join(words(name))}.{number}@example.com"
+            # No Vietnamese number starts with 000, so none of these can ring.
+            yield number, name, email, f"+84 000 {number:06}", region.id
+
+
+def orders(scale: int) -> Iterator[tuple[object, ...]]:
+    dice, numbers = Dice(2), count(1)
+    for month in MONTHS:
+        placed = [order for region in REGIONS for order in _orders_in(region, month, scale, dice)]
+        for order in sorted(placed, key=lambda order: order[3]):
+            yield next(numbers), *order
+
+
+def _orders_in(
+    region: Region, month: str, scale: int, dice: Dice
+) -> Iterator[tuple[int, int, int, str, int, int, str]]:
+    """Orders until the month's target is met, so that chance cannot hide a trend."""
+    _, length = calendar.monthrange(int(month[:4]), int(month[5:]))
+    days = [f"{month}-{day:02}" for day in range(1, length + 1)]
+    buyers, products = _customer_ids(region, scale), list(enumerate(PRODUCTS, 1))
+    missing = _target_vnd(region, month) * scale
+    while missing > 0:
+        product_id, product = dice.pick(products)
+        quantity, status = dice.pick(QUANTITIES), dice.pick(STATUSES)
+        total = product.price_vnd * quantity
+        yield dice.pick(buyers), product_id, region.id, dice.pick(days), quantity, total, status
+        if status == "completed":
+            missing -= total
+
+
+def _target_vnd(region: Region, month: str) -> int:
+    trend, elapsed = TRENDS[region], MONTHS.index(month)
+    millions = trend.start + trend.monthly_change * elapsed
+    if month == MONTHS[-1]:
+        millions += trend.change_in_last_month
+    return millions * 1_000_000 * SEASONS[elapsed % 12] // 100
+
+
+def _customer_ids(region: Region, scale: int) -> range:
+    size = CUSTOMERS_PER_REGION * scale
+    return range((region.id - 1) * size + 1, region.id * size + 1)

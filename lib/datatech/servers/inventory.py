@@ -1,0 +1,83 @@
+"""The inventory server: what is in stock, and requests for more."""
+
+import json
+from typing import Annotated
+
+from mcp.types import ToolAnnotations
+from pydantic import BaseModel, Field
+
+from lib.datatech.company import Company
+from lib.datatech.lookup import one_product, products_matching
+from lib.datatech.products import PRODUCTS
+from lib.datatech.restocks import Restock, Restocks
+from lib.datatech.servers.common import READ_ONLY, add_resources, add_sql_tool, text_argument
+from lib.identity import current_caller
+from lib.mcp_framework import ScopedServer
+from lib.state import Database
+
+MAX_QUANTITY = 10_000
+RESTOCKS_SHOWN = 20
+ADDS_ONLY = ToolAnnotations(read_only_hint=False, destructive_hint=False, open_world_hint=False)
+
+NAMES = tuple(product.name for product in PRODUCTS)
+ProductName = Annotated[str, text_argument("The product's name or SKU.", *NAMES)]
+ProductFilter = Annotated[str | None, text_argument("A product's name or SKU. Leave out for all.", *NAMES)]
+LowOnly = Annotated[bool, Field(description="Only products that are low on stock, about to run out.")]
+Quantity = Annotated[int, Field(description="How many units to order.", ge=1, le=MAX_QUANTITY)]
+RequestId = Annotated[
+    str | None,
+    Field(description="Optional. A retry with the same id is recorded once.", pattern=r"^[\w.:/@-]{0,200}$"),
+]
+
+
+class StockLevel(BaseModel):
+    sku: str
+    name: str
+    stock: int
+    reorder_level: int
+    low: bool
+
+
+class Stock(BaseModel):
+    products: list[StockLevel]
+
+
+def inventory_server(name: str, company: Company, restocks: Database) -> ScopedServer:
+    server = ScopedServer(name, "DataTech Vietnam's stock levels and restock requests.")
+    requests = Restocks(restocks)
+
+    @server.tool(scope="products:read", annotations=READ_ONLY)
+    async def stock_summary(product: ProductFilter = None, low_only: LowOnly = False) -> Stock:
+        """Inventory: how many units of each product are left in stock, and which are low or running out."""
+        levels = [
+            StockLevel(**row, low=row["stock"] <= row["reorder_level"])
+            for row in products_matching(company, product)
+        ]
+        levels.sort(key=lambda level: level.stock - level.reorder_level)
+        return Stock(products=[level for level in levels if level.low or not low_only])
+
+    # Not async: the SDK then runs it in a thread, and the wait for the disk holds up nobody else.
+    @server.tool(scope="stock:write", annotations=ADDS_ONLY)
+    def request_restock(product: ProductName, quantity: Quantity, request_id: RequestId = None) -> Restock:
+        """Request a restock: order more units of one product from its supplier."""
+        found = one_product(company, product)
+        return requests.record(current_caller().user_id, found["sku"], found["name"], quantity, request_id)
+
+    @server.resource(
+        "datatech://restocks",
+        name="restocks",
+        description=f"The last {RESTOCKS_SHOWN} restock requests, oldest first.",
+        mime_type="application/json",
+        scope="stock:write",
+    )
+    def recorded_restocks() -> str:
+        return json.dumps([request.model_dump() for request in requests.latest(RESTOCKS_SHOWN)])
+
+    @server.prompt(scope="products:read")
+    async def stock_check() -> str:
+        """Find what is about to run out."""
+        return "Which products are low on stock? Put the most urgent first."
+
+    add_sql_tool(server, "inventory_sql", company)
+    add_resources(server)
+    return server
