@@ -77,7 +77,9 @@ def read_stamp() -> str:
 def wanted_stamp() -> str:
     """Where the folder is, then what it asks for."""
     sources = (LOCK, ROOT / "pyproject.toml")
-    return f"{ROOT!a}\n" + "".join(f"{hashlib.sha256(file.read_bytes()).hexdigest()}\n" for file in sources)
+    return f"{ROOT.as_uri()}\n" + "".join(
+        f"{hashlib.sha256(file.read_bytes()).hexdigest()}\n" for file in sources
+    )
 
 
 @contextmanager
@@ -98,7 +100,7 @@ def install() -> None:
         create_venv()
         before = ""
     # After an interruption or a move, a package can be listed as installed and yet be broken.
-    damaged = bool(before) and not before.startswith(f"{ROOT!a}\n")
+    damaged = bool(before) and not before.startswith(f"{ROOT.as_uri()}\n")
     if read_stamp() != CREATING:
         STAMP.write_text(UPDATING, encoding="utf-8")
     try:
@@ -136,7 +138,7 @@ def install_packages(again: bool) -> None:
     pip = ["-m", "pip", "--disable-pip-version-check", "install", *["--force-reinstall"] * again]
     uv = ["-m", "uv", "pip", "install", "--python", str(PYTHON), *["--reinstall"] * again]
     locked = ["--no-deps", "--requirement", LOCK.name]
-    has_uv = succeeds(*pip, "--quiet", *pinned_uv, quietly=False)
+    has_uv = pinned_uv and succeeds(*pip, "--quiet", *pinned_uv, quietly=False)
     report("[3/3] Installing the packages")
     if has_uv and succeeds(*uv, *locked, quietly=False):
         return

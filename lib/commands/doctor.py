@@ -1,0 +1,147 @@
+"""`workshop doctor`. Each check imports what it needs, so that a missing package is a finding too."""
+
+import platform
+import sys
+from collections.abc import Callable
+
+from lib.commands.console import one_line, say
+from lib.commands.kernel import KERNEL, kernel_python
+from lib.errors import WorkshopError
+from lib.workspace import Workspace
+
+REINSTALL = (
+    "Run `pip install -r requirements.txt`, or delete .venv and run `python scripts/bootstrap.py start`."
+)
+
+
+def doctor() -> None:
+    """Diagnose the set-up, with a remedy for each failure."""
+    checks = {
+        "Python": check_python,
+        "Packages": check_packages,
+        "Settings": check_settings,
+        "Kernel": check_kernel,
+        "Database": check_database,
+        "Model": check_model,
+        "Langfuse": check_langfuse,
+    }
+    if failed := [name for name, check in checks.items() if not _passes(name, check)]:
+        raise WorkshopError(f"These need attention: {', '.join(failed)}.")
+
+
+def _passes(name: str, check: Callable[[], str]) -> bool:
+    try:
+        say(f"ok      {name:9} {check()}")
+        return True
+    except WorkshopError as error:
+        finding = str(error)
+    except ImportError as error:
+        finding = f"{error}. {REINSTALL}"
+    except Exception as error:
+        finding = f"{type(error).__name__}: {error}. See docs/troubleshooting.md."
+    say(f"FAILED  {name:9} {one_line(finding)}")
+    return False
+
+
+def check_python() -> str:
+    import sqlite3
+
+    return f"{platform.python_version()} with SQLite {sqlite3.sqlite_version}, at {sys.executable}"
+
+
+def check_packages() -> str:
+    from importlib import metadata
+
+    from packaging.requirements import Requirement
+
+    declared = map(Requirement, metadata.requires("extensible-agents") or [])
+    needed = [each for each in declared if not each.marker or each.marker.evaluate({"extra": ""})]
+    for package in needed:
+        if not package.specifier.contains(version := metadata.version(package.name), prereleases=True):
+            raise WorkshopError(f"{package.name} is {version}, and must be {package.specifier}. {REINSTALL}")
+    return f"all {len(needed)} are installed"
+
+
+def check_settings() -> str:
+    from lib.settings import load_settings
+
+    load_settings()
+    file = Workspace.find().env_file
+    if file.is_file():
+        return f"read from {file}"
+    for misnamed in (f"{file.name}.txt", file.name.lstrip(".")):
+        if file.with_name(misnamed).is_file():
+            raise WorkshopError(f"{file.with_name(misnamed)} is not read. Rename it to {file.name}.")
+    return f"there is no {file}, which is fine"
+
+
+def check_kernel() -> str:
+    from jupyter_client.manager import run_kernel
+
+    if (python := kernel_python()) != sys.executable:
+        fault = f"runs another Python, {python}" if python else "is not registered"
+        raise WorkshopError(f"The kernel {KERNEL} {fault}. Run `workshop start`.")
+    with run_kernel(kernel_name=KERNEL) as kernel:
+        reply = kernel.execute("import lib.stack", reply=True, timeout=120)["content"]
+    if reply["status"] != "ok":
+        raise WorkshopError(f"The kernel cannot import the workshop: {reply['evalue']}. {REINSTALL}")
+    return f"{KERNEL} starts, with this Python"
+
+
+def check_database() -> str:
+    from lib.stack import Stack
+
+    with Stack() as stack:
+        (orders,) = stack.company.rows("SELECT count(*) AS count FROM orders")
+        return f"{orders['count']:,} orders in {stack.database}"
+
+
+def check_model() -> str:
+    import asyncio
+
+    return asyncio.run(_call_a_tool())
+
+
+async def _call_a_tool() -> str:
+    """The labs' whole path: log in, list tools over MCP, and have the model call one."""
+    from lib.agent_builder import build_analytics_agent
+    from lib.identity.credential import new_secret
+    from lib.runs import ask
+    from lib.stack import ANALYTICS, Stack
+
+    with Stack() as stack:
+        stack.provider.add_user("doctor", password := new_secret())
+        stack.grants.grant_mcp("doctor", ANALYTICS, "products:read")
+        session = stack.login("doctor", password)
+        agent = await build_analytics_agent(stack.connect(session), stack.chat_model())
+        run = await ask(agent, "List the products that we sell.", session)
+    if worked := [step.tool for step in run.steps if not step.failed]:
+        return f"{run.model} called {worked[0]}"
+    raise WorkshopError(
+        f"{run.model} made no working tool call. Set OPENAI_MODEL to a model that calls tools."
+    )
+
+
+def check_langfuse() -> str:
+    import httpx2
+
+    from lib.settings import load_settings
+    from lib.tracing.destination import configured_destination
+    from lib.web.loopback import client_options
+
+    if not load_settings().langfuse_enabled:
+        return "off: LANGFUSE_ENABLED is not true"
+    if not (langfuse := configured_destination()):
+        raise WorkshopError("Set LANGFUSE_PUBLIC_KEY, LANGFUSE_SECRET_KEY and LANGFUSE_HOST, a URL.")
+    keys, url = (langfuse.public_key, langfuse.secret_key), f"{langfuse.url}/api/public/projects"
+    try:
+        response = httpx2.get(url, auth=keys, timeout=10, **client_options(url))
+    except (httpx2.TransportError, httpx2.InvalidURL):
+        raise WorkshopError("It cannot be reached. Check that it is running, then LANGFUSE_HOST.") from None
+    if response.status_code in (401, 403):
+        raise WorkshopError(
+            "It refused the keys. Check both, and that LANGFUSE_HOST is their project's region."
+        )
+    if not response.is_success or "json" not in response.headers.get("content-type", ""):
+        raise WorkshopError(f"The answer ({response.status_code}) is not Langfuse's. Check LANGFUSE_HOST.")
+    return f"{response.url.host} accepts the keys"

@@ -1,0 +1,59 @@
+"""`workshop start`"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import quote
+
+import typer
+
+from lib.commands.console import note
+from lib.commands.kernel import register_kernel
+from lib.errors import WorkshopError
+from lib.workspace import MARKER, Workspace
+
+
+def start(context: typer.Context) -> None:
+    """Build what is missing and open JupyterLab on Lab 1.
+
+    Further options go to JupyterLab, such as --no-browser or --port 9999.
+    """
+    from lib.datatech import ensure_database
+
+    workspace = Workspace.find()
+    if workspace.is_packaged:
+        raise WorkshopError("This is not a workshop folder. Make one with `workshop init DIR`, and go there.")
+    note("Preparing the database, the notebooks and the kernel")
+    ensure_database(workspace.database)
+    first_lab = _first_lab(workspace)
+    register_kernel()
+    note("Opening JupyterLab. If no browser opens, follow the link below. Ctrl-C twice stops it.")
+    _run_jupyterlab(workspace, first_lab, context.args)
+
+
+def _first_lab(workspace: Workspace) -> Path:
+    """The generator writes the notebooks that are missing, and keeps any that someone has edited."""
+    generated = subprocess.run([sys.executable, MARKER], cwd=workspace.root)
+    if generated.returncode:
+        note("The notebooks stay as they are.")
+    # A copy, such as "Lab1_… (1).ipynb", has a longer name than the original.
+    if labs := sorted(workspace.notebooks.glob("Lab1_*.ipynb"), key=lambda lab: len(lab.name)):
+        return labs[0]
+    raise WorkshopError(f"There is no Lab 1 in {workspace.notebooks}, and {MARKER} did not make one.")
+
+
+def _run_jupyterlab(workspace: Workspace, notebook: Path, options: list[str]) -> None:
+    from jupyterlab.labapp import LabApp
+    from traitlets.config import Config
+
+    page = quote(notebook.relative_to(workspace.root).as_posix())
+    defaults = {
+        "LabApp": {"default_url": f"/lab/tree/{page}"},
+        "ServerApp": {
+            "root_dir": str(workspace.root),
+            "log_level": "WARN",
+            "allow_root": hasattr(os, "geteuid") and os.geteuid() == 0,
+        },
+    }
+    LabApp.launch_instance(options, config=Config(defaults))
