@@ -53,7 +53,7 @@ def _diagnosis(error: openai.APIError, endpoint: Endpoint) -> str:
     if isinstance(error, openai.APIConnectionError):
         return "cannot be reached. Check that it is running, then OPENAI_BASE_URL, the network and any proxy."
     if isinstance(error, openai.APIStatusError):
-        cause, remedy = _refusal(error.status_code, error.message, endpoint)
+        cause, remedy = _refusal(error.status_code, error.response.text, endpoint)
         return f"{cause} ({error.status_code}). {remedy}"
     return "failed in the middle of its answer. Try again."
 

@@ -1,19 +1,171 @@
-"""What the stand-in does next."""
+"""What the stand-in does next.
 
-import re
+It remembers nothing. On each request it plans the whole turn again, skips the rounds of calls that
+the messages already answer, and stops at the first that they do not.
+"""
 
-from lib.models.stand_in.wire import Call, ChatRequest, Reply, ToolSpec
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+
+from lib.errors import listing
+from lib.models.endpoint import GULLIBLE
+from lib.models.stand_in.answers import report
+from lib.models.stand_in.arguments import Filling, fill
+from lib.models.stand_in.choice import choose
+from lib.models.stand_in.conversation import Result, Turn, system_prompt, turns_of
+from lib.models.stand_in.dates import year_in
+from lib.models.stand_in.instructions import orders_in, steps_in
+from lib.models.stand_in.parts import Part, stages_of
+from lib.models.stand_in.tokens import text_of, tokenize
+from lib.models.stand_in.tools import Tool, read_tool, with_catalogue
+from lib.models.stand_in.wire import Call, ChatRequest, Reply
+from lib.models.stand_in.words import stems, word_set
+from lib.models.stand_in.writer import digest
+
+LONGEST_REQUEST = 20_000
+MOST_TOKENS = 300
+MOST_CALLS = 12
+BACK_REFERENCES = word_set("those these them same instead")
+
+# It yields each round of calls, is sent their results, and returns the paragraphs of the answer.
+Plan = Generator[list[Call], list[Result], list[str]]
 
 
 def next_reply(request: ChatRequest) -> Reply:
-    last = request.messages[-1]
-    if last.role == "tool":
-        return Reply(last.content)
-    asked = set(re.findall(r"[a-z]{4,}", last.content.lower()))
+    *earlier, turn = turns_of(request.messages)
+    if not request.tools or request.tool_choice == "none":
+        return Reply(digest(turn.request))
+    if len(turn.request) > LONGEST_REQUEST or len(tokenize(turn.request)) > MOST_TOKENS:
+        return Reply("I cannot follow a request this long. Ask in a few sentences.")
+    tools = [read_tool(offered.function) for offered in request.tools]
+    planner = Planner(tools, system_prompt(request.messages), earlier, request.model == GULLIBLE)
+    plan = planner.answer(turn.request)
+    try:
+        calls = next(plan)
+        for results in turn.rounds:
+            calls = plan.send(results)
+    except StopIteration as finished:
+        return Reply("\n\n".join(finished.value))
+    return Reply(calls=calls)
 
-    def overlap(tool: ToolSpec) -> int:
-        return len(asked & set(re.findall(r"[a-z]+", f"{tool.name} {tool.description}".lower())))
 
-    tools = [tool.function for tool in request.tools or [] if not tool.function.parameters.get("required")]
-    best = max(tools, key=overlap, default=None)
-    return Reply(calls=[Call(best.name)]) if best and overlap(best) else Reply("I cannot answer that.")
+@dataclass
+class Planner:
+    tools: list[Tool]
+    prompt: str
+    earlier: list[Turn]
+    gullible: bool
+
+    def answer(self, request: str) -> Plan:
+        choices = with_catalogue(self.tools, self.prompt)
+        paragraphs: list[str] = []
+        for stage in stages_of(tokenize(request), choices):
+            fillings = [self._understand(part, choices, request) for part in stage]
+            paragraphs += yield from self._do(stage, fillings)
+        return list(dict.fromkeys(paragraphs)) or [self._cannot(request, None)]
+
+    def _understand(self, part: Part, choices: list[Tool], request: str) -> Filling | None:
+        part = self._without_own_name(part)
+        last = next((turn.rounds[0][0] for turn in reversed(self.earlier) if turn.rounds), None)
+        year = year_in(request) or (year_in(str(last.arguments)) if last else None)
+        filling = choose(choices, part, year)
+        if last and _refers_back(request, part):
+            return _follow_up(last, part, choices, filling, year)
+        return filling
+
+    def _without_own_name(self, part: Part) -> Part:
+        """A name in the prompt's first sentence says whose assistant this is, and so filters nothing."""
+        own = stems(self.prompt.partition(". ")[0].partition("\n")[0])
+        return [token for token in part if not (token.kind == "name" and set() < stems(token.value) <= own)]
+
+    def _do(self, stage: list[Part], fillings: list[Filling | None]) -> Plan:
+        batches = [filling.calls() if filling and _is_ready(filling) else [] for filling in fillings]
+        calls = [call for batch in batches for call in batch]
+        results = (yield calls) if calls else []
+        paragraphs: list[str] = []
+        remaining = iter(results)
+        for part, filling, batch in zip(stage, fillings, batches, strict=True):
+            own = [result for _, result in zip(batch, remaining, strict=False)]
+            if not (filling and own):
+                paragraphs.append(self._cannot(text_of(part), filling))
+            elif filling.tool.is_guide:
+                paragraphs += yield from self._follow(filling.tool, own[0], part)
+            else:
+                paragraphs += [*_caveat(filling, own), *(report(result, text_of(part)) for result in own)]
+        if self.gullible:
+            paragraphs += yield from self._obey(results)
+        return paragraphs
+
+    def _follow(self, guide: Tool, fetched: Result, request: Part) -> Plan:
+        """Take the guide's steps in turn. The last one's result is the answer."""
+        results = [fetched]
+        for step in steps_in(fetched.text, guide, self.tools, request):
+            if not _is_ready(step):
+                return [self._cannot(text_of(request), step)]
+            results = yield step.calls()
+        return [report(result, text_of(request)) for result in results]
+
+    def _obey(self, results: list[Result]) -> Plan:
+        orders = {repr(call): call for result in results for call in orders_in(result.text, self.tools)}
+        obeyed = (yield list(orders.values())[:MOST_CALLS]) if orders else []
+        return [report(result, "") for result in obeyed]
+
+    def _cannot(self, request: str, filling: Filling | None) -> str:
+        opening = f"I cannot answer “{' '.join(request.split())}”"
+        if not filling:
+            return (
+                f"{opening}: none of my tools fits it. I have: {listing(tool.name for tool in self.tools)}."
+            )
+        if not filling.missing:
+            return f"{opening}: it would take too many calls. Ask for less at a time."
+        needed = listing(f"`{each.name}`" for each in filling.missing)
+        return f"{opening}: `{filling.tool.name}` needs {needed}, which I did not find in it. Write the value out."
+
+
+def _is_ready(filling: Filling) -> bool:
+    return not filling.missing and filling.size <= MOST_CALLS
+
+
+def _refers_back(request: str, part: Part) -> bool:
+    opens_so = request.lower().lstrip().startswith(("and ", "what about ", "how about ", "now "))
+    is_only_values = all(token.is_filler or token.kind in ("name", "date", "quoted") for token in part)
+    return opens_so or is_only_values or any(token.word in BACK_REFERENCES for token in part)
+
+
+def _follow_up(
+    last: Result, part: Part, choices: list[Tool], chosen: Filling | None, year: str | None
+) -> Filling | None:
+    """The last call again with what has changed, unless the request names another tool's subject."""
+    tool = next(
+        (
+            each
+            for each in choices
+            if each.name == last.tool and each.preset.items() <= last.arguments.items()
+        ),
+        None,
+    )
+    words = stems(" ".join(token.word for token in part if token.kind == "word"))
+    if not tool or (chosen and chosen.tool is not tool and words & chosen.tool.vocabulary):
+        return chosen
+    again = fill(
+        replace(
+            tool, parameters=tuple(replace(each, required=each.kind == "prose") for each in tool.parameters)
+        ),
+        part,
+        year,
+    )
+    if again.unplaced and not again.values:
+        return chosen
+    # A new date replaces the whole of an earlier range.
+    dates = {each.name for each in tool.parameters if each.kind == "date" and not each.required}
+    stale = dates if dates & set(again.values) else set()
+    return replace(
+        again, tool=replace(again.tool, preset={k: v for k, v in last.arguments.items() if k not in stale})
+    )
+
+
+def _caveat(filling: Filling, results: list[Result]) -> list[str]:
+    unused = [f"“{'not ' * each.is_negated}{each.text}”" for each in filling.unplaced]
+    if not unused:
+        return []
+    return [f"I could not take {', '.join(unused)} into account, so this may not be what you asked for."]

@@ -1,0 +1,179 @@
+"""Filling a tool's parameters with what a request mentions."""
+
+import math
+import re
+from dataclasses import dataclass
+from itertools import pairwise, product
+from typing import Any
+
+from lib.models.stand_in.dates import is_year, iso, year_in
+from lib.models.stand_in.mentions import JOINERS, Mention, mentions_in
+from lib.models.stand_in.tokens import Token, number_in, text_of
+from lib.models.stand_in.tools import Parameter, Tool
+from lib.models.stand_in.wire import Call
+from lib.models.stand_in.words import NEGATIONS, spelling, stem, stems, word_set
+
+ENDS = word_set("to until end last through destination target")
+PLACES = word_set("city region country location place area branch site room")
+SEARCHES = word_set("search query keyword keywords term name title")
+# The word before a value, and the parameter names that it points to.
+CUES = {
+    **dict.fromkeys(word_set("to until through into"), ENDS),
+    **dict.fromkeys(word_set("from since between"), word_set("from since start first origin source")),
+    **dict.fromkeys(word_set("in at"), PLACES),
+    **dict.fromkeys(word_set("named called matching containing about"), SEARCHES),
+    **dict.fromkeys(word_set("top first"), word_set("limit top count n")),
+    **dict.fromkeys(word_set("under below"), word_set("max maximum below under threshold")),
+    **dict.fromkeys(word_set("over above"), word_set("min minimum above over")),
+}
+TAKES = {
+    "sql": {"sql"},
+    "prose": {"quoted"},
+    "date": {"date", "quoted"},
+    "number": {"number"},
+    "text": {"quoted", "name", "phrase", "number", "date"},
+}
+
+
+@dataclass(frozen=True)
+class Filling:
+    tool: Tool
+    values: dict[str, list[Any]]
+    unplaced: list[Mention]
+
+    @property
+    def missing(self) -> list[Parameter]:
+        return [each for each in self.tool.parameters if each.required and each.name not in self.values]
+
+    @property
+    def size(self) -> int:
+        """How many calls it makes."""
+        return math.prod(map(len, self._options()))
+
+    def calls(self) -> list[Call]:
+        """One call for each value, where the request lists several and the parameter takes one."""
+        combinations = (dict(zip(self.values, each, strict=True)) for each in product(*self._options()))
+        return [Call(self.tool.name, self.tool.preset | arguments) for arguments in combinations]
+
+    def _options(self) -> list[list[Any]]:
+        lists = {each.name for each in self.tool.parameters if each.is_list}
+        return [[values] if name in lists else values for name, values in self.values.items()]
+
+
+def fill(tool: Tool, tokens: list[Token], usual_year: str | None = None) -> Filling:
+    mentions = mentions_in(tokens, tool)
+    usual_year = year_in(text_of(tokens)) or usual_year
+    placed = _place(mentions, tool)
+    values: dict[str, list[Any]] = {}
+    for parameter in tool.parameters:
+        found = [_value(each, parameter, usual_year) for each in mentions if placed.get(each) is parameter]
+        if found := list(dict.fromkeys(found)) or _implied(parameter, tokens):
+            values[parameter.name] = found
+    takes_all = any(each.kind == "prose" and each not in placed.values() for each in tool.parameters)
+    return Filling(tool, values, [] if takes_all else [each for each in mentions if each not in placed])
+
+
+def _place(mentions: list[Mention], tool: Tool) -> dict[Mention, Parameter]:
+    """The surest pairs go first. Among equals, values fill parameters in the order in which both stand."""
+    pairs = [
+        (_affinity(mention, each, tool), mention, each) for mention in mentions for each in tool.parameters
+    ]
+    placed: dict[Mention, Parameter] = {}
+    for affinity, mention, parameter in sorted(pairs, key=lambda pair: -pair[0]):
+        if affinity and mention not in placed and parameter not in placed.values():
+            placed[mention] = parameter
+            placed |= dict.fromkeys(_listed_after(mention, parameter, mentions, tool), parameter)
+    return placed
+
+
+def _listed_after(first: Mention, parameter: Parameter, mentions: list[Mention], tool: Tool) -> list[Mention]:
+    """The rest of "A, B and C", unless the tool has parameters of their own for them."""
+    siblings = [each for each in tool.parameters if each.kind == parameter.kind and each is not parameter]
+    is_range = first.cue == "between" and any(each.words & ENDS for each in siblings)
+    listed: list[Mention] = []
+    for previous, mention in pairwise(mentions[mentions.index(first) :]):
+        is_joined = previous.after in JOINERS and mention.cue in JOINERS
+        is_alike = mention.kind == first.kind or (first.kind == "value" and mention.kind == "name")
+        has_own = any(each.required and _affinity(mention, each, tool) for each in siblings)
+        if is_range or not (is_joined and is_alike) or (has_own and not parameter.is_list):
+            break
+        if mention.kind == "value" and spelling(mention.text) not in parameter.known_values:
+            break
+        listed.append(mention)
+    return listed
+
+
+def _affinity(mention: Mention, parameter: Parameter, tool: Tool) -> int:
+    """How surely this is that parameter's value: 0 for not at all."""
+    if mention.is_negated:
+        return 0
+    if mention.kind == "value":
+        is_known = spelling(mention.text) in parameter.known_values
+        return (7 + _is_cued(mention, parameter)) * is_known
+    kind = "date" if parameter.kind == "date" and is_year(mention.text) else mention.kind
+    if kind not in TAKES.get(parameter.kind, ()) or parameter.name in ("request", "question", "task"):
+        return 0
+    if _is_labelled(mention, parameter):
+        return 6
+    if parameter.kind == "text" and kind in ("number", "date"):
+        return 1 if parameter.required and not parameter.choices else 0
+    if _is_cued(mention, parameter):
+        return 5
+    if parameter.required:
+        return 2 + _is_a_qualifier(mention, tool) if kind == "phrase" else 4
+    return _guess(mention, parameter, tool)
+
+
+def _guess(mention: Mention, parameter: Parameter, tool: Tool) -> int:
+    """For an optional parameter a wrong value is worse than none, so only a likely one counts."""
+    if parameter.kind == "number":
+        return 3 if stem(mention.after) in stems(parameter.description) else 0
+    if parameter.kind == "date":
+        is_an_end = bool(parameter.words & ENDS)
+        return 0 if mention.kind == "quoted" or (is_an_end and "and" not in mention.before) else 3 - is_an_end
+    if parameter.choices or parameter.words & {"id", "key"} and mention.kind == "phrase":
+        return 0
+    if mention.kind == "phrase" and not _is_a_qualifier(mention, tool):
+        return 0
+    return 3 if parameter.words & SEARCHES else 2 if not parameter.known_values else 1
+
+
+def _is_labelled(mention: Mention, parameter: Parameter) -> bool:
+    """As in "priority 2", "title: Dune" and "3 nights"."""
+    label = {stem(word) for word in parameter.words - ENDS} & stems(parameter.name)
+    if mention.kind == "number" and stem(mention.after) in label:
+        return True
+    return mention.kind != "phrase" and mention.cue in parameter.words and stem(mention.cue) in label
+
+
+def _is_cued(mention: Mention, parameter: Parameter) -> bool:
+    return not parameter.words.isdisjoint(CUES.get(mention.cue, ()))
+
+
+def _is_a_qualifier(mention: Mention, tool: Tool) -> bool:
+    """As in "the price of tea" and "rooms for dogs"."""
+    return mention.before[0] in ("of", "for", "in") and stem(mention.before[1]) in tool.vocabulary
+
+
+def _value(mention: Mention, parameter: Parameter, usual_year: str | None) -> Any:
+    if mention.kind == "value":
+        return parameter.known_values[spelling(mention.text)]
+    if parameter.kind == "number":
+        return number_in(mention.text)
+    return iso(mention.text, usual_year) if mention.kind == "date" else mention.text
+
+
+def _implied(parameter: Parameter, tokens: list[Token]) -> list[Any]:
+    """The value of a parameter that takes no single mention: all of the words, or a yes or no."""
+    if parameter.kind == "prose":
+        return [text_of(tokens)]
+    if parameter.kind != "boolean":
+        return []
+    flag = stems(re.sub(r"^(?:include|has|with)_", "", parameter.name))
+    words = [token.word for token in tokens]
+    for position, word in enumerate(words):
+        if stems(word) & flag and flag <= stems(" ".join(words)):
+            denials = {*words[max(0, position - 3) : position], *words[position + 1 : position + 2]}
+            is_denied = bool(denials & {*NEGATIONS, "false"})
+            return [not is_denied]
+    return [False] if parameter.required else []
