@@ -1,7 +1,9 @@
 """Settings, from the environment and the workspace's `.env`. The environment wins."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
+from dotenv.parser import parse_stream
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
@@ -58,8 +60,20 @@ def load_settings() -> Settings:
     """Read the settings afresh, so that a key set a moment ago counts."""
     env_file = Workspace.find().env_file
     try:
+        if env_file.is_file():
+            _refuse_unreadable_lines(env_file)
         return Settings(_env_file=env_file)
     except UnicodeError:
         raise SettingsError(f"{env_file} is not UTF-8 text. Save it again as UTF-8.") from None
     except ValidationError as error:
         raise SettingsError(f"{field_faults(error)}. Correct it in {env_file} or the environment.") from None
+
+
+def _refuse_unreadable_lines(env_file: Path) -> None:
+    """The parser would skip such a line, and a mistyped key would silently mean the stand-in."""
+    with env_file.open(encoding="utf-8-sig") as lines:
+        for binding in parse_stream(lines):
+            if binding.error or (binding.key and not binding.key.isidentifier()):
+                text, first_line = binding.original
+                line = first_line + text[: -len(text.lstrip())].count("\n")
+                raise SettingsError(f"Line {line} of {env_file} cannot be read. Write it as NAME=value.")

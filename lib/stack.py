@@ -37,6 +37,7 @@ class Stack:
     """Running from the moment it is made until `stop()`, or the end of a `with` block.
 
     Without a `state` folder it keeps its state in a temporary one, and forgets it on stopping.
+    With `preload` it builds every service before it answers, so that no request waits for an import.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Stack:
         port: int = 0,
         workspace: Workspace | None = None,
         database: Path | None = None,
+        preload: bool = False,
     ) -> None:
         self.workspace = workspace or Workspace.find()
         with ExitStack() as closing:
@@ -64,6 +66,8 @@ class Stack:
             self.audit = self.identity.audit
             seed_lab_users(self.provider, self.grants, self.workspace.users)
             self._mount_services()
+            if preload:
+                self.host.preload()
             self.host.open()
             self._closing = closing.pop_all()
 
