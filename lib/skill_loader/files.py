@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -29,9 +30,10 @@ def list_files(folder: Path) -> Iterator[str]:
     for parent, folders, names in islice(os.walk(folder), MAX_LISTED_FOLDERS):
         folders[:] = sorted(filter(is_content, folders))
         for name in sorted(filter(is_content, names)):
-            file = Path(parent, name)
-            if _real(file).is_relative_to(_real(folder)):
-                yield file.relative_to(folder).as_posix()
+            path = Path(parent, name).relative_to(folder).as_posix()
+            with suppress(SkillError, OSError):
+                _locate(folder, path)
+                yield path
 
 
 def is_content(name: str) -> bool:
@@ -42,7 +44,7 @@ def is_content(name: str) -> bool:
 def _locate(folder: Path, path: str) -> Path:
     relative = Path(path.strip().replace("\\", "/"))
     # Checked before resolving, which on Windows would contact the server in a path like //host/share.
-    if relative.anchor or "\0" in path:
+    if relative.anchor or not path.strip().isprintable():
         raise SkillError("it is not a path inside the skill's folder")
     root, file = _real(folder), _real(folder / relative)
     if not file.is_relative_to(root):

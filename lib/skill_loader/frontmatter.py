@@ -14,7 +14,10 @@ MAX_DEPTH = 20
 FENCE = re.compile(r"^---[ \t]*$", re.MULTILINE)
 # Other clients read these as text; YAML does not: `description: Use when: ...`, `argument-hint: [a] [b]`.
 UNQUOTED_TEXT = re.compile(
-    r"""^(argument-hint(?=:)|[\w-]+(?=:[ \t]+[^\s"'\[{|>&*\#])):[ \t]+(.*(?:\n[ \t]+\S.*)*)""", re.MULTILINE
+    r"""^( argument-hint(?=:) | [\w-]+(?=:[ \t]+[^\s"'\[{|>&*\#]) ) :[ \t]+
+    ( .* (?:\n[ \t]+ (?!metadata:|scopes:) \S.*)* )  # Wrapped lines belong to it; stray scopes do not.
+    """,
+    re.MULTILINE | re.VERBOSE | re.IGNORECASE,
 )
 
 

@@ -7,9 +7,10 @@ from lib.errors import listing
 from lib.skill_loader.errors import SkillError
 from lib.skill_loader.skill import Skill
 
-ENTRY_POINT = re.compile(r"^async def main\(\s*tools\b", re.MULTILINE)
+# A `main` with other parameters belongs to an ordinary script, which calls it itself.
+ENTRY_POINT = re.compile(r"^(async )?def main\(\s*tools\b", re.MULTILINE)
 CALL_ENTRY_POINT = """
-_answer = await main(_tools, _request)
+_answer = {wait}main(_tools, _request)
 if _answer is not None:
     print(_answer)
 """
@@ -26,9 +27,11 @@ async def run_script(
     async def read_file(path: str) -> str:
         return skill.read(path)
 
+    if main := ENTRY_POINT.search(code):
+        code += CALL_ENTRY_POINT.format(wait="await " if main[1] else "")
     offered = {**tools, "read_file": read_file}
     result = await sandbox.run(
-        code + CALL_ENTRY_POINT if ENTRY_POINT.search(code) else code,
+        code,
         inputs={"_request": request},
         functions={"_tools": offered},
         name=path,

@@ -20,6 +20,7 @@ MAX_DESCRIPTION = 1024
 MAX_LISTED_FILES = 100
 
 WELL_FORMED_NAME = re.compile(r"[^\W_]+(-[^\W_]+)*")
+STRAY_SCOPES = re.compile(r"""'([\w-]{0,20}scopes?)'?:[ '\[]*[\w.-]+:\w""")
 WORD = re.compile(r"""[^\s,;'"\[\]{}]+""")
 
 
@@ -75,13 +76,10 @@ def _text(fields: dict[str, Any], key: str) -> str:
 def _scopes(fields: dict[str, Any]) -> frozenset[str]:
     """A misplaced or misspelt `scopes` is refused: ignoring it would show the skill to everyone."""
     metadata = fields.get("metadata")
-    others = dict(metadata) if isinstance(metadata, dict) else {f"metadata: {metadata}": metadata}
-    declared = others.pop("scopes", "")
-    for key, value in (*fields.items(), *others.items()):
-        if "scope" in key and re.search(r"\w:\w", f"{key} {value}"):
-            raise SkillError(
-                f"{key!r:.80} is not read. Write `scopes: ...`, indented, on a line below `metadata:`"
-            )
+    declared = metadata.pop("scopes", "") if isinstance(metadata, dict) else ""
+    others = {key: value for key, value in fields.items() if key not in ("name", "description")}
+    if stray := STRAY_SCOPES.search(str(others)):
+        raise SkillError(f"its `{stray[1]}` is not read. Write `scopes: ...`, indented, below `metadata:`")
     return frozenset(WORD.findall(str(declared)))
 
 
