@@ -29,7 +29,7 @@ _NOT_A_FIGURE = rf"""
     ^[ \t>#*]*+\d{{1,3}}[.)](?=\**[ \t]+\S)                         # list numbering
   | https?://\S++
   | \#\d++{_ENDS}
-  | (?<!\w)(?:
+  | (?<!\w)_*+(?:
         {_YEAR}[-/](?:1[0-2]|0?[1-9]|q[1-4])(?:[-/]{_DAY}(?:T[\d:.+Z-]++)?)?{_ENDS}
       | (?:{_DAY}[-/.]{_DAY}[-/.]|{_DAY}/){_YEAR}{_ENDS}
       | \d\d?:\d\d(?::\d\d)?{_ENDS}
@@ -39,7 +39,8 @@ _NOT_A_FIGURE = rf"""
       | \d++(?:st|nd|rd|th)\b
       | [\da-f]{{8}}-[\da-f]{{4}}-[\da-f-]{{22}}                    # a UUID
       | (?:0|\+84\ ?)\d{{2,}}+(?:[ .-]\d{{3,}}+)*+                  # a telephone number or a code
-      | (?!vnd\d|usd\d)\d*+[^\W\d_]++(?:[-_][^\W\d_]++)*+[-_]?\d[\w-]*+(?<!e\d)(?<!e\d\d)(?:\.\d++)?   # a name such as LT-204
+      | (?!vnd\d|usd\d|\d++(?:e|(?:{_SCALE})-)\d)
+        \d*+(?:[^\W\d]++-?){{1,8}}+\d[\w-]*+(?:\.\d++)?             # a name such as LT-204
     )
 """
 _FIGURE = rf"""
@@ -50,13 +51,13 @@ _FIGURE = rf"""
                   | \d++(?:[.,]\d++)*+
                   | (?<![\w.])\.\d++)
         (?:e(?P<exponent>[-+]?\d\d?)(?!\w))?
-        (?:[ \u00a0\u202f]?(?:(?P<percent>%|per\ ?cent\b)|(?P<scale>{_SCALE})(?:(?<=llion)s)?(?![\w-])))?
+        (?:[ \u00a0\u202f]?(?:(?P<percent>%|per\ ?cent\b)|(?P<scale>{_SCALE})(?:(?<=llion)s)?(?![^\W_]|(?<=\ \w)-)))?
     )
 """
 _TOKEN = re.compile(f"{_NOT_A_FIGURE}|{_FIGURE}", re.VERBOSE | re.IGNORECASE | re.MULTILINE)
 _SPELLINGS = [
     re.compile(r"(\d*|[1-9]\d{0,2}(?:,\d{3})+)(?:\.(\d+))?"),  # 1,250,000.5
-    re.compile(r"(\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,(\d{1,3}))?"),  # 1.250.000,5
+    re.compile(r"(\d{1,4}|[1-9]\d{0,2}(?:\.\d{3})+)(?:,(\d{1,3}))?"),  # 1.250.000,5
 ]
 _FIRST_CELL = re.compile(r"^\|[ *]*+(\d{1,4})[ *]*+(?=\|)", re.MULTILINE)
 _COLUMN_SCALE = re.compile(rf"(?:\(|\bin |\bvnd |₫ ?)({_SCALE})s?(?=\)| vnd\b| of\b| ?₫| ?\|)", re.IGNORECASE)
@@ -70,7 +71,7 @@ class Reading(NamedTuple):
 
     def bounds(self) -> tuple[float, float]:
         """All that rounds to this, and a hair more, since floats are not exact."""
-        margin = self.unit / 2 + abs(self.value) * 1e-14
+        margin = self.unit / 2 + abs(self.value) * 4e-16
         return self.value - margin, self.value + margin
 
 
@@ -175,7 +176,7 @@ def _values_in(source: str) -> Iterator[float]:
     numbers: list[str] = []
     try:
         data = json.loads(source, parse_int=numbers.append, parse_float=numbers.append)
-        source = json.dumps(data, ensure_ascii=False).replace("\\n", "\n")
+        source = re.sub(r"\\[nrt]", " ", json.dumps(data, ensure_ascii=False))
     except (ValueError, RecursionError):
         numbers.clear()
     yield from map(float, [*numbers, *re.findall(rf"(?<![\d.,]){_YEAR}(?!\d)", source)])

@@ -1,7 +1,7 @@
 """Running any `create_agent` graph for one user: traced, step-limited, and with its figures checked."""
 
 import inspect
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from typing import Any, cast
 from uuid import uuid4
@@ -18,6 +18,7 @@ from lib.errors import WorkshopError
 from lib.figures import unsupported
 from lib.identity import SessionToken
 from lib.identity.names import checked_name
+from lib.models.endpoint import STAND_INS
 from lib.runs.guardrails import (
     STEP_LIMIT,
     out_of_steps,
@@ -32,6 +33,7 @@ MAX_QUESTION_CHARACTERS = 1_000_000
 
 Agent = CompiledStateGraph[Any, Any, Any, Any]
 OnStep = Callable[[Step], object]
+StepId = tuple[str | None, str]
 
 
 async def ask(
@@ -79,7 +81,7 @@ class _Turn:
     def __init__(
         self, agent: Agent, user: SessionToken | str, thread: str | None, on_step: OnStep | None
     ) -> None:
-        if not hasattr(agent, "astream"):
+        if not isinstance(agent, CompiledStateGraph):
             raise WorkshopError("That is not an agent. Make one with `agent = await build_…_agent(…)`.")
         self.user_id = checked_name(user.user_id if isinstance(user, SessionToken) else user, "a user")
         self.messages: list[AnyMessage] = []
@@ -87,7 +89,7 @@ class _Turn:
         self._thread = uuid4().hex if thread is None and agent.checkpointer else thread
         self._config: RunnableConfig = {"configurable": {"thread_id": f"{self.user_id}/{self._thread}"}}
         self._on_step = on_step
-        self._steps_told = 0
+        self._told: set[StepId] = set()
         self._pauses: dict[str, Interrupt] = {}
         self._cut_short = False
 
@@ -135,10 +137,11 @@ class _Turn:
 
     async def _tell_new_steps(self) -> None:
         if self._on_step:
-            for step in list(_steps(this_turn(self.messages)))[self._steps_told :]:
-                self._steps_told += 1
+            steps = _steps(self.messages)
+            for step in [step for step_id, step in steps.items() if step_id not in self._told]:
                 if inspect.isawaitable(telling := self._on_step(step)):
                     await telling
+            self._told.update(steps)
 
     def _record(self, question: str, recorder: Recorder) -> Run:
         pending = [call for pause in self._pauses.values() for call in _pending_calls(pause)]
@@ -151,10 +154,10 @@ class _Turn:
             user_id=self.user_id,
             question=question,
             answer=written or _in_place_of_an_answer(pending, self._cut_short),
-            steps=list(_steps(this_turn(self.messages))),
+            steps=list(_steps(self.messages).values()),
             spans=recorder.spans(),
-            model=recorder.model_name,
-            by_stand_in=recorder.model_name in ("stand-in", "gullible"),
+            model=STAND_INS.get(recorder.model_name, recorder.model_name),
+            by_stand_in=recorder.model_name in STAND_INS,
             unsupported=unsupported(written, sources),
             without_data=not has_data and bool(unsupported(written, said)),
             cut_short=self._cut_short,
@@ -169,13 +172,19 @@ def _replacing(history: list[AnyMessage], question: HumanMessage) -> dict[str, A
     return {"messages": [*afresh, question]}
 
 
-def _steps(messages: Sequence[AnyMessage]) -> Iterator[Step]:
-    calls = {}
-    for message in messages:
+def _steps(messages: Sequence[AnyMessage]) -> dict[StepId, Step]:
+    """This turn's steps, by reply and call: some models give every reply's call the same id."""
+    steps = {}
+    reply_id, calls = None, {}
+    for message in this_turn(messages):
         if isinstance(message, AIMessage):
-            calls = {call["id"]: call for call in message.tool_calls}
-        elif isinstance(message, ToolMessage) and (call := calls.get(message.tool_call_id)):
-            yield Step(call["name"], call["args"], str(message.text), failed=message.status == "error")
+            reply_id = message.id
+            calls = {call["id"]: (call["name"], call["args"]) for call in message.tool_calls}
+        elif isinstance(message, ToolMessage):
+            tool, arguments = calls.get(message.tool_call_id, (message.name or "", {}))
+            failed = message.status == "error"
+            steps[reply_id, message.tool_call_id] = Step(tool, arguments, str(message.text), failed)
+    return steps
 
 
 def _in_place_of_an_answer(pending: list[PendingCall], cut_short: bool) -> str:

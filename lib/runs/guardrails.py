@@ -9,7 +9,7 @@ from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResp
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
 MAX_MODEL_CALLS = 15
-STEP_LIMIT = "I stopped at the step limit without reaching an answer. Ask for one thing at a time, or try another model."
+STEP_LIMIT = "I reached the step limit with no answer. Ask for one thing at a time, or try another model."
 NO_RESULT = "No result: the run ended before this call was made, or before it returned."
 
 

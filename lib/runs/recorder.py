@@ -12,7 +12,7 @@ from lib.runs.record import Span, SpanKind
 
 
 class Recorder(BaseCallbackHandler):
-    """Keeps a span for each model call and tool call, and the system prompts, which no graph's state holds."""
+    """Keeps a span for each model and tool call, and the system prompts, which no graph's state holds."""
 
     run_inline = True
     ignore_chain = True

@@ -12,6 +12,7 @@ from lib.tracing.destination import configured_destination
 
 if TYPE_CHECKING:
     from langchain_core.callbacks import BaseCallbackHandler
+    from openai import OpenAI
 
     from lib.tracing.backend import Backend
 
@@ -58,16 +59,29 @@ def span(
 
 def callbacks() -> "list[BaseCallbackHandler]":
     """For a graph that runs inside `span`: its model and tool calls, without the graph's own plumbing."""
-    backend = _running_backend()
-    return [backend.handler(chains=False)] if backend else []
+    if not (backend := _running_backend()):
+        return []
+    from lib.tracing.handlers import CallsOnlyHandler
+
+    return [CallsOnlyHandler(public_key=backend.public_key)]
 
 
 def get_langchain_handler() -> "BaseCallbackHandler":
     """For `config={"callbacks": [handler]}`, whether tracing is on or off."""
     from langchain_core.callbacks import BaseCallbackHandler
 
-    backend = _running_backend() if enabled() else None
-    return backend.handler(chains=True) if backend else BaseCallbackHandler()
+    if not (enabled() and (backend := _running_backend())):
+        return BaseCallbackHandler()
+    from lib.tracing.handlers import Handler
+
+    return Handler(public_key=backend.public_key)
+
+
+def get_openai_client() -> "OpenAI":
+    """A client for the configured endpoint or, with none, for the model "stand-in"."""
+    from lib.tracing.openai_client import make_client
+
+    return make_client(traced=enabled())
 
 
 def flush() -> None:

@@ -17,6 +17,11 @@ class Destination:
     public_key: str
     secret_key: str = field(repr=False)
 
+    @property
+    def host(self) -> str:
+        """The part of the URL that is safe to show."""
+        return self.url.split("/")[2].rpartition("@")[2]
+
 
 def configured_destination() -> Destination | None:
     """Every run asks, so the settings are parsed again only when they have changed."""

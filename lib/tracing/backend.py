@@ -1,0 +1,119 @@
+"""The Langfuse SDK, set up so that one run is one trace and every span names its user."""
+
+import json
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
+
+from langfuse import Langfuse
+from langfuse import LangfuseOtelSpanAttributes as Attribute
+from opentelemetry import propagate, trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import Span, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.sampling import Decision, ParentBased, Sampler, SamplingResult
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from lib.identity import NotAuthenticated, current_caller
+from lib.tracing.destination import Destination
+from lib.tracing.exporter import Exporter
+
+_labels: ContextVar[dict[str, str]] = ContextVar("trace labels")
+
+
+class Backend:
+    """The SDK starts once. After that, a change of settings only changes where the exporter sends."""
+
+    def __init__(self) -> None:
+        self.public_key = ""
+        self._exporter = Exporter()
+        self._starting = threading.Lock()
+
+    @property
+    def is_on(self) -> bool:
+        return self._exporter.destination is not None
+
+    def send_to(self, destination: Destination | None) -> None:
+        with self._starting:
+            if destination != self._exporter.destination:
+                if self.is_on:
+                    self.flush()
+                elif destination and not self.public_key:
+                    self._start(destination)
+                self._exporter.aim(destination)
+
+    @contextmanager
+    def span(
+        self, name: str, user_id: str | None, thread: str | None, kind: Any, input: Any
+    ) -> Iterator[Any]:
+        outer = _labels.set(_labels_for(user_id, thread)) if user_id else None
+        try:
+            with self._langfuse.start_as_current_observation(name=name, as_type=kind, input=input) as opened:
+                yield opened
+        finally:
+            if outer:
+                _labels.reset(outer)
+
+    def flush(self) -> None:
+        self._provider.force_flush()
+
+    def _start(self, destination: Destination) -> None:
+        # The MCP and A2A SDKs report to the global provider, and pass the trace along in each request.
+        if not isinstance(trace.get_tracer_provider(), TracerProvider):
+            trace.set_tracer_provider(TracerProvider(ParentBased(_WorthATrace(self))))
+        provider = trace.get_tracer_provider()
+        assert isinstance(provider, TracerProvider)
+        self._provider = provider
+        # No baggage: it is the caller's word, and Langfuse would take the user's name from it.
+        propagate.set_global_textmap(TraceContextTextMapPropagator())
+        self._langfuse = Langfuse(
+            public_key=destination.public_key,
+            secret_key=destination.secret_key,
+            base_url=destination.url,
+            tracer_provider=provider,
+            span_exporter=self._exporter,
+            should_export_span=lambda span: True,
+        )
+        provider.add_span_processor(_NameTheUser())
+        self.public_key = destination.public_key
+
+
+class _NameTheUser(SpanProcessor):
+    """The user of the enclosing `span`; on a server, whoever the credential proved to be calling."""
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        with suppress(NotAuthenticated):
+            span.set_attributes(_labels.get(None) or _labels_for(current_caller().user_id))
+
+
+class _WorthATrace(Sampler):
+    """Building an agent lists tools and reads resources. Outside a run, each would be a trace of its own."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def should_sample(
+        self,
+        parent_context: Context | None,
+        trace_id: int,
+        name: str,
+        kind: trace.SpanKind | None = None,
+        attributes: Any = None,
+        *args: Any,
+        **options: Any,
+    ) -> SamplingResult:
+        groundwork = (attributes or {}).get("mcp.method.name") not in (None, "tools/call")
+        keep = self._backend.is_on and not groundwork
+        return SamplingResult(Decision.RECORD_AND_SAMPLE if keep else Decision.DROP, attributes)
+
+    def get_description(self) -> str:
+        return type(self).__name__
+
+
+def _labels_for(user_id: str, thread: str | None = None) -> dict[str, str]:
+    labels = {Attribute.TRACE_USER_ID: user_id, f"{Attribute.TRACE_METADATA}.user_id": json.dumps(user_id)}
+    return labels | ({Attribute.TRACE_SESSION_ID: f"{user_id}/{thread}"} if thread else {})
+
+
+BACKEND = Backend()

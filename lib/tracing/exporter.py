@@ -1,0 +1,103 @@
+"""Sending spans to Langfuse: without secrets, and without ever holding up the lab."""
+
+import gzip
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+
+import httpx2
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+
+from lib.errors import WorkshopError
+from lib.tracing.destination import Destination, warn_once
+from lib.tracing.scrubbing import Scrubber, known_secrets
+from lib.web.loopback import client_options
+
+TIMEOUT_SECONDS = 10
+PATIENCE_SECONDS = 1
+HEADERS = {
+    "Content-Type": "application/x-protobuf",
+    "Content-Encoding": "gzip",
+    "x-langfuse-ingestion-version": "4",
+}
+
+
+class Exporter(SpanExporter):
+    """The SDK's own sends exception text as it is, and retries a dead host for seconds, also at exit."""
+
+    def __init__(self) -> None:
+        self._link: _Link | None = None
+
+    @property
+    def destination(self) -> Destination | None:
+        return self._link.destination if self._link else None
+
+    def aim(self, destination: Destination | None) -> None:
+        self._link = _Link(destination) if destination else None
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        link = self._link
+        return SpanExportResult.SUCCESS if link and link.send(spans) else SpanExportResult.FAILURE
+
+
+class _Link:
+    """Spans go only to a host that has answered. A background thread finds out whether it does."""
+
+    def __init__(self, destination: Destination) -> None:
+        self.destination = destination
+        self._answers = False
+        self._secrets = {destination.secret_key}
+        self._knock_in_background()
+
+    def send(self, spans: Sequence[ReadableSpan]) -> bool:
+        self._knocking.join(PATIENCE_SECONDS)
+        if self._answers:
+            self._answers = self._post(self._encoded(spans))
+            return self._answers
+        self._warn("does not answer. Check LANGFUSE_HOST")
+        if not self._knocking.is_alive():
+            self._knock_in_background()
+        return False
+
+    def _encoded(self, spans: Sequence[ReadableSpan]) -> bytes:
+        # While a settings file is half edited, the secrets known so far must do.
+        with suppress(WorkshopError):
+            self._secrets |= known_secrets()
+        request = encode_spans(spans)
+        Scrubber(self._secrets).clean(request)
+        return request.SerializeToString()
+
+    def _knock_in_background(self) -> None:
+        def knock() -> None:
+            self._answers = self._post(b"")
+
+        knocking = threading.Thread(target=knock, name="langfuse-knock", daemon=True)
+        with suppress(RuntimeError):  # No thread can start while Python exits.
+            knocking.start()
+            self._knocking = knocking
+
+    def _post(self, body: bytes) -> bool:
+        """An empty body is an export of no spans."""
+        to = self.destination
+        try:
+            response = httpx2.post(
+                f"{to.url}/api/public/otel/v1/traces",
+                content=gzip.compress(body, compresslevel=1),
+                headers=HEADERS,
+                auth=(to.public_key, to.secret_key),
+                timeout=TIMEOUT_SECONDS,
+                **client_options(to.url),
+            )
+        except (httpx2.HTTPError, httpx2.InvalidURL):
+            self._warn("does not answer. Check LANGFUSE_HOST")
+            return False
+        if response.status_code in (401, 403):
+            self._warn("refuses the keys. Check LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY")
+        elif body and not response.is_success:
+            self._warn(f"answers with status {response.status_code}. Check LANGFUSE_HOST")
+        return True
+
+    def _warn(self, trouble: str) -> None:
+        warn_once(f"Langfuse at {self.destination.host} {trouble}. The lab goes on without traces.")

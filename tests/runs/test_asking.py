@@ -1,0 +1,197 @@
+import asyncio
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langgraph.checkpoint.memory import InMemorySaver
+
+from lib.agent_builder import build_inventory_agent
+from lib.errors import WorkshopError
+from lib.mcp_framework.tools import langchain_tools
+from lib.runs import MAX_MODEL_CALLS, PendingCall, Step, ask, resume
+from lib.runs.record import BY_STAND_IN, CUT_SHORT, NO_DATA
+from tests.support.model_server import Call, Reply, calls
+
+SOLD = "analyst_duc sold 1248731000"
+
+
+def roles(request):
+    return [message["role"] for message in request["messages"][1:]]
+
+
+async def test_a_run_records_its_steps_times_and_tokens(build, script, shop):
+    script(calls("sales"), "We sold 1.25 billion with 37 staff.")
+    heard = []
+    run = await ask(await build(), "Sales?", shop.session, on_step=heard.append)
+    assert (run.user_id, run.answer, run.model) == (
+        "analyst_duc",
+        "We sold 1.25 billion with 37 staff.",
+        "mock",
+    )
+    assert run.steps == heard == [Step("sales", {}, SOLD)]
+    assert [(span.kind, span.depth) for span in run.spans] == [
+        ("agent", 0),
+        ("model", 1),
+        ("tool", 1),
+        ("model", 1),
+    ]
+    assert all(span.seconds > 0 and span.start + span.seconds <= run.seconds for span in run.spans)
+    assert run.model_calls == 2 and run.input_tokens > run.output_tokens > 0
+    assert run.caveats == [] and run.approval is None
+
+
+async def test_the_stand_ins_answer_is_labelled(build, shop):
+    run = await ask(await build(), "What are the total sales?", shop.session)
+    assert [step.tool for step in run.steps] == ["sales"]
+    assert run.by_stand_in and run.model == "the offline stand-in" and run.caveats == [BY_STAND_IN]
+
+
+async def test_a_model_that_calls_an_unknown_tool_is_told_which_exist(build, script, shop):
+    model = script(calls("profit"), calls("sales"), "Done.")
+    run = await ask(await build(), "Profit?", shop.session)
+    assert "sales" in model.requests[1]["messages"][-1]["content"]
+    assert [step.failed for step in run.steps] == [True, False] and run.answer == "Done."
+
+
+@pytest.mark.parametrize("arguments", ["{oops", "[1]", {"quantity": "many"}])
+async def test_a_model_that_sends_broken_arguments_is_told_and_tries_again(build, script, shop, arguments):
+    model = script(Reply(calls=[Call("order", arguments)]), calls("order", quantity=2), "Done.")
+    run = await ask(await build(), "Order two.", shop.session)
+    assert "arguments" in model.requests[1]["messages"][-1]["content"]
+    assert [step.failed for step in run.steps] == [True, False]
+    assert shop.ordered == [2] and run.answer == "Done."
+
+
+async def test_a_broken_call_does_not_stop_the_good_one_beside_it(build, script, shop):
+    model = script(Reply(calls=[Call("order", "{oops"), Call("sales", {})]), "Done.")
+    run = await ask(await build(), "Both.", shop.session)
+    assert roles(model.requests[1]) == ["user", "assistant", "tool", "tool"]
+    assert {step.tool: step.failed for step in run.steps} == {"order": True, "sales": False}
+
+
+@pytest.mark.parametrize("arguments", [{}, "{oops"])
+async def test_a_model_that_never_stops_ends_at_the_step_limit(build, script, shop, arguments):
+    model = script(lambda body: Reply(calls=[Call("sales", arguments)]))
+    agent = await build(checkpointer=InMemorySaver())
+    run = await ask(agent, "Sales?", shop.session)
+    assert len(model.requests) == len(run.steps) == MAX_MODEL_CALLS
+    assert "step limit" in run.answer and run.caveats == [CUT_SHORT]
+    model.script = ["Hello."]
+    assert (await ask(agent, "Hello?", shop.session, thread=run.thread)).answer == "Hello."
+
+
+async def test_figures_with_no_tool_call_rest_on_no_data(build, script, shop):
+    script("We sold 4.2 billion.", "We have 37 staff.", "Hello.")
+    agent = await build()
+    invented, from_the_prompt, greeting = [await ask(agent, "Well?", shop.session) for _ in range(3)]
+    assert invented.caveats[0] == NO_DATA and "4.2 billion" in invented.caveats[1]
+    assert from_the_prompt.caveats == [NO_DATA]
+    assert greeting.caveats == []
+
+
+async def test_a_figure_stays_unsupported_when_the_model_repeats_it_later(build, script, shop):
+    script(calls("sales"), "We sold 1.25 billion, up 18%.")
+    agent = await build(checkpointer=InMemorySaver())
+    first = await ask(agent, "Sales?", shop.session, thread="t")
+    second = await ask(agent, "Again?", shop.session, thread="t")
+    assert first.unsupported == second.unsupported == ["18%"]
+    assert second.steps == [] and NO_DATA not in second.caveats
+
+
+async def test_two_users_at_once_get_their_own_tools_data_and_memory(build, script, stack, login):
+    def repeat_results(body):
+        results = [message["content"] for message in body["messages"] if message["role"] == "tool"]
+        offered = sorted(tool["function"]["name"] for tool in body["tools"])
+        return f"{results} {offered}" if results else calls("sales")
+
+    async def converse(user_id):
+        session = login(user_id)
+        agent = await build(stack.connect(session, "shop"), checkpointer=memory)
+        await ask(agent, "Sales?", session, thread="same")
+        return (await ask(agent, "Again?", session, thread="same")).answer
+
+    script(repeat_results)
+    memory = InMemorySaver()
+    assert await asyncio.gather(converse("analyst_duc"), converse("viewer_nam")) == [
+        f"['{SOLD}'] ['order', 'sales', 'wait']",
+        "['viewer_nam sold 1248731000'] ['sales', 'wait']",
+    ]
+
+
+async def test_after_a_logout_the_user_is_told_to_log_in_and_the_thread_goes_on(
+    build, script, stack, shop, login
+):
+    model = script(Reply(calls=[Call("sales", {}), Call("profit", {})]), "Hello again.")
+    memory = InMemorySaver()
+    agent = await build(checkpointer=memory)
+    stack.logout(shop.session)
+    with pytest.raises(WorkshopError, match="Log in again") as ended:
+        await ask(agent, "Sales?", shop.session, thread="t")
+    assert "\n" not in str(ended.value)
+    session = login("analyst_duc")
+    agent = await build(stack.connect(session, "shop"), checkpointer=memory)
+    assert (await ask(agent, "And now?", session, thread="t")).answer == "Hello again."
+    assert roles(model.requests[-1]) == ["user", "assistant", "tool", "tool", "user"]
+
+
+async def test_a_stack_that_stops_during_a_call_gives_a_readable_error(build, script, stack, shop):
+    script(calls("wait"))
+    asking = asyncio.create_task(ask(await build(), "Wait.", shop.session))
+    assert await asyncio.to_thread(shop.waiting.wait, 30)
+    await asyncio.to_thread(stack.stop)
+    with pytest.raises(WorkshopError, match="stack has stopped"):
+        await asyncio.wait_for(asking, 30)
+
+
+@pytest.fixture(params=["ours", "a student's"])
+def build_careful(request, stack, shop):
+    memory = InMemorySaver()
+
+    async def built():
+        if request.param == "ours":
+            return await build_inventory_agent(shop.connection, stack.chat_model(), checkpointer=memory)
+        tools, approval = await langchain_tools(shop.connection), HumanInTheLoopMiddleware({"order": True})
+        return create_agent(stack.chat_model(), tools, middleware=[approval], checkpointer=memory)
+
+    return built
+
+
+@pytest.mark.parametrize(("approve", "ordered"), [(True, [2, 3]), (False, [])])
+async def test_a_change_waits_for_the_same_users_word(build_careful, script, shop, approve, ordered):
+    script(Reply(calls=[Call("sales", {}), *(Call("order", {"quantity": n}) for n in (2, 3))]), "Done.")
+    run = await ask(await build_careful(), "Order.", shop.session)
+    assert run.approval == [PendingCall("order", {"quantity": n}) for n in (2, 3)] and shop.ordered == []
+    assert run.answer == "Do you approve order(quantity=2) and order(quantity=3)?"
+    agent = await build_careful()
+    with pytest.raises(WorkshopError, match="Nothing waits for viewer_nam"):
+        await resume(agent, True, "viewer_nam", thread=run.thread)
+    done = await resume(agent, approve, shop.session, thread=run.thread)
+    assert (done.question, done.answer, done.approval, len(done.steps)) == ("Order.", "Done.", None, 3)
+    with pytest.raises(WorkshopError, match="Nothing waits"):
+        await resume(agent, True, shop.session, thread=run.thread)
+    assert sorted(shop.ordered) == ordered
+
+
+async def test_a_new_question_drops_the_call_that_waited(build_careful, script, shop):
+    model = script(calls("order", quantity=2), "Hello.")
+    agent = await build_careful()
+    await ask(agent, "Order.", shop.session, thread="t")
+    with pytest.raises(WorkshopError, match="True or refuse with False"):
+        await resume(agent, "no", shop.session, thread="t")
+    assert (await ask(agent, "Never mind.", shop.session, thread="t")).approval is None
+    assert [message["role"] for message in model.requests[1]["messages"][-2:]] == ["tool", "user"]
+    with pytest.raises(WorkshopError, match="Nothing waits"):
+        await resume(agent, True, shop.session, thread="t")
+    assert shop.ordered == []
+
+
+async def test_a_slip_in_calling_ask_is_explained(stack):
+    agent = create_agent(stack.chat_model())
+    with pytest.raises(WorkshopError, match="A question is a text"):
+        await ask(agent, " ", "analyst_duc")
+    with pytest.raises(WorkshopError, match="checkpointer=InMemorySaver"):
+        await ask(agent, "Hello?", "analyst_duc", thread="t")
+    with pytest.raises(WorkshopError, match="not an agent"):
+        await ask(stack.chat_model(), "Hello?", "analyst_duc")
+    with pytest.raises(WorkshopError, match="cannot name a user"):
+        await ask(agent, "Hello?", "analyst_duc/t")
