@@ -1,1 +1,36 @@
-"""Displays for the notebooks."""
+"""Displays for the notebooks: `show.token(session)`, `show.run(run)` and the rest.
+
+Each needs no network and no script, suits a light or a dark theme, and keeps credentials out of sight.
+"""
+
+from lib.classroom.show.agents import card, outcome, task
+from lib.classroom.show.charts import bar_chart, line_chart
+from lib.classroom.show.display import Display
+from lib.classroom.show.graphs import calls, graph
+from lib.classroom.show.runs import run, side_by_side, waterfall
+from lib.classroom.show.tables import audit, grid, scorecard, table
+from lib.classroom.show.wire import exchange, token
+from lib.classroom.show.words import code, markdown, note
+
+__all__ = [
+    "Display",
+    "audit",
+    "bar_chart",
+    "calls",
+    "card",
+    "code",
+    "exchange",
+    "graph",
+    "grid",
+    "line_chart",
+    "markdown",
+    "note",
+    "outcome",
+    "run",
+    "scorecard",
+    "side_by_side",
+    "table",
+    "task",
+    "token",
+    "waterfall",
+]

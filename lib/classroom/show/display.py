@@ -81,8 +81,8 @@ class _TextReader(HTMLParser):
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         if tag in self.LINE_ENDS and not self.parts[-1].endswith(" | "):
             self.parts.append("\n")
-        if tag == "svg":
-            self.parts.append(f"\n{dict(attrs).get('aria-label')}\n")
+        if label := dict(attrs).get("aria-label"):
+            self.parts.append(label)
         if tag in ("svg", "pre"):
             self._inside = tag
 
