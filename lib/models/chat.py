@@ -27,6 +27,7 @@ def chat_model(stand_in_url: str, stand_in: str | None = None) -> ChatOpenAI:
         http_client=pool,
         http_async_client=async_pool,
         openai_proxy=None,
+        use_responses_api=endpoint.needs_responses_api,
         stream_usage=True,
         stream_chunk_timeout=None,
         **sdk_options(endpoint),
@@ -81,6 +82,11 @@ class WorkshopChat(ChatOpenAI):
             calls = body["choices"][0]["message"].get("tool_calls") or []
         except (LookupError, TypeError, AttributeError):
             raise not_a_model(self.endpoint) from None
+        if broken := [call["function"] for call in calls if _is_no_object(call)]:
+            # LangChain raises on JSON that is no object, but hands what is no JSON back to the model.
+            for function in broken:
+                function["arguments"] += " is not a JSON object"
+            response = body
         result = super()._create_chat_result(response, generation_info)
         result.generations[0].message.additional_kwargs |= _extras_of(calls)
         return result
@@ -106,6 +112,11 @@ class WorkshopChat(ChatOpenAI):
                 if call["id"] in extras:
                     call[EXTRA] = extras[call["id"]]
         return payload
+
+
+def _is_no_object(call: Mapping[str, Any]) -> bool:
+    arguments = (call.get("function") or {}).get("arguments")
+    return isinstance(arguments, str) and arguments.strip()[:1] not in ("", "{")
 
 
 def _extras_of(calls: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

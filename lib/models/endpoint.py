@@ -35,6 +35,11 @@ class Endpoint:
         return urlsplit(self.url).hostname == urlsplit(OPENAI_URL).hostname
 
     @property
+    def needs_responses_api(self) -> bool:
+        """OpenAI's newer models refuse tools over Chat Completions, on Azure too."""
+        return self.is_openai or self.host.lower().endswith((".openai.azure.com", ".services.ai.azure.com"))
+
+    @property
     def host(self) -> str:
         """The part of the URL that is safe to show: the rest may hold a password."""
         return urlsplit(self.url).netloc.rpartition("@")[2]

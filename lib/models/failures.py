@@ -32,6 +32,8 @@ def explain(error: openai.APIError, endpoint: Endpoint) -> ModelError:
         return not_a_model(endpoint)
     if endpoint.is_stand_in and isinstance(error, openai.APIConnectionError):
         return ModelError(str(StackStopped()))
+    if endpoint.is_stand_in and isinstance(error, openai.APIStatusError):
+        return ModelError(f"The stand-in refused the request: {error.response.text[:LONGEST_QUOTE]}")
     return ModelError(f"The model ({endpoint.label}) {_diagnosis(error, endpoint)}{_quote(error, endpoint)}")
 
 

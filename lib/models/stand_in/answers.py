@@ -101,8 +101,10 @@ def _extreme(records: list[Json], request: str) -> list[str]:
     texts = [name for name, value in records[0].items() if isinstance(value, str)]
     labels = [name for name in texts if name in named] or texts[:2]
     names = [" ".join(_cell(record.get(label)) for label in labels) for record in records]
-    if len(picks) != 1 or len(measures) != 1 or not labels or len(set(names)) < max(2, len(names)):
+    if not picks or len(records) == 1:
         return []
+    if len(picks) > 1 or len(measures) != 1 or len(set(names)) < len(names):
+        return ["I cannot tell from these rows which is the highest or lowest in the sense that you mean."]
     pick, measure = picks.pop(), measures[0]
     best = pick(record[measure] for record in records)
     holders = ", ".join(name for name, record in zip(names, records, strict=True) if record[measure] == best)

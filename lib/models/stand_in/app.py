@@ -22,6 +22,8 @@ async def _complete(http_request: Request) -> Response:
     request = await read_json(http_request, ChatRequest)
     if request.model not in STAND_INS:
         raise Problem(f"The models here are: {listing(STAND_INS)}.", status=404, code="model_not_found")
+    if (request.response_format or {}).get("type", "text") != "text":
+        raise Problem("The stand-in gives no structured output. Set OPENAI_API_KEY to use a real model.")
     reply = next_reply(request)
     if request.stream:
         return Response("".join(server_sent_events(chunks(request, reply))), media_type="text/event-stream")

@@ -8,7 +8,7 @@ from typing import Any
 
 from lib.models.stand_in.dates import is_year, iso, year_in
 from lib.models.stand_in.mentions import JOINERS, Mention, mentions_in
-from lib.models.stand_in.tokens import Token, number_in, text_of
+from lib.models.stand_in.tokens import Token, number_in, text_of, tokenize
 from lib.models.stand_in.tools import Parameter, Tool
 from lib.models.stand_in.wire import Call
 from lib.models.stand_in.words import NEGATIONS, spelling, stem, stems, word_set
@@ -61,16 +61,28 @@ class Filling:
 
 
 def fill(tool: Tool, tokens: list[Token], usual_year: str | None = None) -> Filling:
-    mentions = mentions_in(tokens, tool)
     usual_year = year_in(text_of(tokens)) or usual_year
+    mentions = mentions_in([each for token in tokens for each in _spelt_out(token, tool, usual_year)], tool)
     placed = _place(mentions, tool)
     values: dict[str, list[Any]] = {}
     for parameter in tool.parameters:
         found = [_value(each, parameter, usual_year) for each in mentions if placed.get(each) is parameter]
-        if found := list(dict.fromkeys(found)) or _implied(parameter, tokens):
+        found = found if parameter.is_list else list(dict.fromkeys(found))
+        if found := found or _implied(parameter, tool, tokens):
             values[parameter.name] = found
     takes_all = any(each.kind == "prose" and each not in placed.values() for each in tool.parameters)
     return Filling(tool, values, [] if takes_all else [each for each in mentions if each not in placed])
+
+
+def _spelt_out(token: Token, tool: Tool, usual_year: str | None) -> list[Token]:
+    """To a tool that takes a month as a number, "July 2031" says "year: 2031, month: 07"."""
+    units = [each.name for each in tool.parameters if each.kind == "number"]
+    if token.kind != "date" or "month" not in units:
+        return [token]
+    numbers = re.fullmatch(r"(?P<year>\d{4})-(?P<month>\d\d)(?:-(?P<day>\d\d))?", iso(token.text, usual_year))
+    if not numbers:
+        return [token]
+    return tokenize(" ".join(f"{unit}: {number}," for unit, number in numbers.groupdict().items() if number))
 
 
 def _place(mentions: list[Mention], tool: Tool) -> dict[Mention, Parameter]:
@@ -131,11 +143,15 @@ def _guess(mention: Mention, parameter: Parameter, tool: Tool) -> int:
     if parameter.kind == "date":
         is_an_end = bool(parameter.words & ENDS)
         return 0 if mention.kind == "quoted" or (is_an_end and "and" not in mention.before) else 3 - is_an_end
-    if parameter.choices or parameter.words & {"id", "key"} and mention.kind == "phrase":
+    if parameter.choices or parameter.words & {"id", "key"}:
         return 0
-    if mention.kind == "phrase" and not _is_a_qualifier(mention, tool):
+    if parameter.value_words and stems(mention.text) <= parameter.value_words:
+        return 3
+    if (
+        mention.kind == "phrase" or (mention.text.isalpha() and mention.text.isupper())
+    ) and not _is_a_qualifier(mention, tool):
         return 0
-    return 3 if parameter.words & SEARCHES else 2 if not parameter.known_values else 1
+    return 3 if parameter.words & SEARCHES else 1 if parameter.known_values else 2
 
 
 def _is_labelled(mention: Mention, parameter: Parameter) -> bool:
@@ -163,17 +179,19 @@ def _value(mention: Mention, parameter: Parameter, usual_year: str | None) -> An
     return iso(mention.text, usual_year) if mention.kind == "date" else mention.text
 
 
-def _implied(parameter: Parameter, tokens: list[Token]) -> list[Any]:
+def _implied(parameter: Parameter, tool: Tool, tokens: list[Token]) -> list[Any]:
     """The value of a parameter that takes no single mention: all of the words, or a yes or no."""
     if parameter.kind == "prose":
         return [text_of(tokens)]
     if parameter.kind != "boolean":
         return []
-    flag = stems(re.sub(r"^(?:include|has|with)_", "", parameter.name))
     words = [token.word for token in tokens]
+    asked = stems(" ".join(words))
+    name = stems(re.sub(r"^(?:include|has|with)_", "", parameter.name))
+    described = asked & stems(parameter.description) - tool.terms
+    signs = name if name and name <= asked else described if len(described) > 1 else frozenset()
     for position, word in enumerate(words):
-        if stems(word) & flag and flag <= stems(" ".join(words)):
-            denials = {*words[max(0, position - 3) : position], *words[position + 1 : position + 2]}
-            is_denied = bool(denials & {*NEGATIONS, "false"})
-            return [not is_denied]
+        if stems(word) & signs:
+            is_denied = NEGATIONS.intersection(words[max(0, position - 3) : position])
+            return [not is_denied and words[position + 1 : position + 2] != ["false"]]
     return [False] if parameter.required else []

@@ -1,5 +1,7 @@
 """Which tool a request is for, if any."""
 
+import re
+
 from lib.models.stand_in.arguments import Filling, fill
 from lib.models.stand_in.tokens import Token
 from lib.models.stand_in.tools import Tool
@@ -7,6 +9,8 @@ from lib.models.stand_in.words import stems
 
 
 def choose(tools: list[Tool], tokens: list[Token], usual_year: str | None = None) -> Filling | None:
+    if re.match(r"(?:please )?(?:don't|do not|never)\b", " ".join(token.word for token in tokens[:3])):
+        return None
     asked = _topics(tokens)
     fillings = [fill(tool, tokens, usual_year) for tool in tools]
     fitting = [each for each in fillings if _fits(each, tokens, asked)]
@@ -24,8 +28,7 @@ def _has_sql(tokens: list[Token]) -> bool:
 
 def _known(filling: Filling, asked: frozenset[str]) -> frozenset[str]:
     """The request's words that the tool's description has too, or that name one of its listed values."""
-    listed = (str(value) for each in filling.tool.parameters for value in each.known_values.values())
-    return asked & (filling.tool.vocabulary | stems(" ".join(listed)))
+    return asked & filling.tool.vocabulary.union(*(each.value_words for each in filling.tool.parameters))
 
 
 def _fits(filling: Filling, tokens: list[Token], asked: frozenset[str]) -> bool:

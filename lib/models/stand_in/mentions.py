@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from lib.models.stand_in.tokens import Token, text_of
 from lib.models.stand_in.tools import Tool
-from lib.models.stand_in.words import NEGATIONS, SUPERLATIVES, spelling, stems, word_set
+from lib.models.stand_in.words import NEGATIONS, PRESENTATION, SUPERLATIVES, spelling, stems, word_set
 
 LONGEST_VALUE = 5
 ARTICLES = word_set("the a an our my")
 JOINERS = word_set("and or , vs versus with")
-RANKING = {*SUPERLATIVES, "expensive"}
+NO_SUBJECT = {*NEGATIONS, *PRESENTATION, *SUPERLATIVES, "expensive"}
 
 
 @dataclass(frozen=True)
@@ -81,12 +81,11 @@ def _end_of_value(tokens: list[Token], start: int, values: set[str]) -> int | No
 
 
 def _is_strange(token: Token, tool: Tool) -> bool:
-    is_grammar = token.is_filler or token.word in NEGATIONS or token.word in RANKING
+    is_grammar = token.is_filler or token.word in NO_SUBJECT
     return token.kind == "word" and not is_grammar and not stems(token.word) <= tool.vocabulary
 
 
 def _is_a_term(token: Token, tool: Tool) -> bool:
     """Whether a capitalised word is the tool's own term, such as "PDF", and so no value for it."""
-    own = stems(" ".join([tool.title, *(each.name for each in tool.parameters)]))
-    known = tool.vocabulary if token.text.isupper() else own
+    known = tool.vocabulary if token.text.isupper() else tool.terms
     return token.kind == "name" and not any(map(str.isdigit, token.text)) and stems(token.value) <= known

@@ -39,7 +39,7 @@ def _clauses(sentence: Part, tools: list[Tool]) -> list[Part]:
 def _are_two_requests(left: Part, right: Part, tools: list[Tool]) -> bool:
     """Tell "the weather and the trains" from "the weather in Oslo and Bergen"."""
     left, right = ([token for token in side if token.kind != "mark"] for side in (left, right))
-    if not any(token.kind == "word" and not token.is_filler for token in left) or all(
+    if not any(token.kind in ("word", "sql") and not token.is_filler for token in left) or all(
         t.is_filler for t in right
     ):
         return False

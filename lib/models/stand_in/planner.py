@@ -4,6 +4,7 @@ It remembers nothing. On each request it plans the whole turn again, skips the r
 the messages already answer, and stops at the first that they do not.
 """
 
+import re
 from collections.abc import Generator
 from dataclasses import dataclass, replace
 
@@ -25,6 +26,7 @@ from lib.models.stand_in.writer import digest
 LONGEST_REQUEST = 20_000
 MOST_TOKENS = 300
 MOST_CALLS = 12
+TOO_LONG = "I cannot follow a request this long. Ask in a few sentences."
 BACK_REFERENCES = word_set("those these them same instead")
 
 # It yields each round of calls, is sent their results, and returns the paragraphs of the answer.
@@ -36,7 +38,7 @@ def next_reply(request: ChatRequest) -> Reply:
     if not request.tools or request.tool_choice == "none":
         return Reply(digest(turn.request))
     if len(turn.request) > LONGEST_REQUEST or len(tokenize(turn.request)) > MOST_TOKENS:
-        return Reply("I cannot follow a request this long. Ask in a few sentences.")
+        return Reply(TOO_LONG)
     tools = [read_tool(offered.function) for offered in request.tools]
     planner = Planner(tools, system_prompt(request.messages), earlier, request.model == GULLIBLE)
     plan = planner.answer(turn.request)
@@ -59,7 +61,10 @@ class Planner:
     def answer(self, request: str) -> Plan:
         choices = with_catalogue(self.tools, self.prompt)
         paragraphs: list[str] = []
-        for stage in stages_of(tokenize(request), choices):
+        stages = stages_of(tokenize(request), choices)
+        if sum(map(len, stages)) > MOST_CALLS:
+            return [TOO_LONG]
+        for stage in stages:
             fillings = [self._understand(part, choices, request) for part in stage]
             paragraphs += yield from self._do(stage, fillings)
         return list(dict.fromkeys(paragraphs)) or [self._cannot(request, None)]
@@ -74,8 +79,8 @@ class Planner:
         return filling
 
     def _without_own_name(self, part: Part) -> Part:
-        """A name in the prompt's first sentence says whose assistant this is, and so filters nothing."""
-        own = stems(self.prompt.partition(". ")[0].partition("\n")[0])
+        """A name that the prompt introduces ("Acme is a bakery") says whose data this is, and filters nothing."""
+        own = stems(" ".join(re.findall(r"^([\w ]{1,60}?) is an? ", self.prompt, re.MULTILINE)))
         return [token for token in part if not (token.kind == "name" and set() < stems(token.value) <= own)]
 
     def _do(self, stage: list[Part], fillings: list[Filling | None]) -> Plan:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from lib.models.stand_in.dates import DATE
 from lib.models.stand_in.words import FILLER, fold, stem
@@ -18,7 +19,7 @@ _TOKEN = re.compile(
     | (?P<quoted> "[^"\n]*" | “[^”\n]*” | `[^`\n]*` | ['‘][^'’\n]+['’](?!\w) )
     | (?P<date> {DATE} )
     | (?P<number> -?(?:\d{{1,3}}(?:,\d{{3}})+|\d+)(?:\.\d+)?(?:\s(?:{"|".join(SCALES)}))?(?![\w@]|[-.:/]\w) )
-    | (?P<word> \w+(?:[-.@+/'’]\w+|:\d\d)* )
+    | (?P<word> (?:(?<=\w\s)[A-Z][a-z]+\sof\s(?:the\s)?(?=[A-Z])(?!{DATE}))?\w+(?:[-.@+/'’]\w+|:\d\d)* )
     | (?P<mark> [,;:.?!\n] )
     """,
     re.VERBOSE,
@@ -33,7 +34,7 @@ class Token:
     text: str
     space: str = " "
 
-    @property
+    @cached_property
     def word(self) -> str:
         return fold(self.text).replace("’", "'").removesuffix("'s")
 

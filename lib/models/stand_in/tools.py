@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from lib.models.stand_in.tokens import tokenize
-from lib.models.stand_in.wire import Json, ToolSpec
+from lib.models.stand_in.wire import Json, Schema, ToolSpec
 from lib.models.stand_in.words import spelling, stems, word_set, words_in
 
 DATE_NAMES = word_set("date day month quarter year period since until when deadline due")
@@ -35,6 +35,10 @@ class Parameter:
         examples = (self.examples or _examples(self.description)) if self.kind == "text" else ()
         return {spelling(str(value)): value for value in self.choices or examples if spelling(str(value))}
 
+    @cached_property
+    def value_words(self) -> frozenset[str]:
+        return stems(" ".join(map(str, self.known_values.values())))
+
 
 @dataclass(frozen=True)
 class Tool:
@@ -45,8 +49,12 @@ class Tool:
     preset: Json = field(default_factory=dict)
 
     @cached_property
+    def terms(self) -> frozenset[str]:
+        return stems(" ".join([self.title, *(each.name for each in self.parameters)]))
+
+    @cached_property
     def vocabulary(self) -> frozenset[str]:
-        return stems(" ".join([self.title, self.description, *(each.name for each in self.parameters)]))
+        return self.terms | stems(self.description)
 
     @property
     def is_guide(self) -> bool:
@@ -64,14 +72,9 @@ class Tool:
 
 
 def read_tool(spec: ToolSpec) -> Tool:
-    description = spec.description or ""
+    description, root = spec.description or "", spec.parameters
     about_sql = "sql" in words_in(f"{spec.name} {description}")
-    parameters = tuple(
-        _parameter(
-            name, _plain(schema, spec.parameters), name in spec.parameters.get("required", ()), about_sql
-        )
-        for name, schema in spec.parameters.get("properties", {}).items()
-    )
+    parameters = tuple(_parameter(name, root, about_sql) for name in root.properties)
     return Tool(spec.name, spec.name, description, parameters)
 
 
@@ -92,35 +95,33 @@ def _entries(tool: Tool, catalogue: dict[str, str]) -> list[Tool]:
     ]
 
 
-def _plain(schema: object, root: Json) -> Json:
-    """See through a reference, and through the `anyOf` of an optional value."""
-    if not isinstance(schema, dict):
-        return {}
-    options = [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]
-    schema = (options[0] if options and isinstance(options[0], dict) else {}) | schema
-    target: Json = root.get("$defs", {}).get(schema.get("$ref", "").rpartition("/")[2], {})
-    return target | schema | ({"items": _plain(schema["items"], root)} if "items" in schema else {})
+def _plain(schema: Schema, root: Schema) -> Schema:
+    """See through the `anyOf` of an optional value, and through a reference."""
+    option = next((each for each in schema.any_of if each.type != "null"), schema)
+    return root.defs.get(option.ref.rpartition("/")[2], option)
 
 
-def _parameter(name: str, schema: Json, required: bool, about_sql: bool) -> Parameter:
-    value = schema.get("items", schema)
-    choices = tuple(value.get("enum") or ([value["const"]] if "const" in value else []))
-    kind = _kind(name, value, required and not choices, about_sql)
-    description, examples = schema.get("description", ""), tuple(value.get("examples") or ())
-    return Parameter(name, kind, required, "items" in schema, description, choices, examples)
+def _parameter(name: str, root: Schema, about_sql: bool) -> Parameter:
+    declared, required = root.properties[name], name in root.required
+    whole = _plain(declared, root)
+    value = _plain(whole.items, root) if whole.items else whole
+    choices = tuple(value.enum or ([] if value.const is None else [value.const]))
+    description = declared.description or whole.description
+    kind = _kind(name, value, description, about_sql)
+    if kind == "text" and required and not choices and name in PROSE_NAMES:
+        kind = "prose"
+    examples = tuple(declared.examples or value.examples)
+    return Parameter(name, kind, required, whole.type == "array", description, choices, examples)
 
 
-def _kind(name: str, schema: Json, is_open: bool, about_sql: bool) -> str:
-    declared = schema.get("type", "string")
-    declared = declared[0] if isinstance(declared, list) else declared
-    if declared != "string":
-        return {"integer": "number", "number": "number", "boolean": "boolean"}.get(declared, "object")
+def _kind(name: str, schema: Schema, description: str, about_sql: bool) -> str:
+    types = {schema.type} if isinstance(schema.type, str) else set(schema.type)
+    if "string" not in types:
+        return "number" if types & {"integer", "number"} else "boolean" if "boolean" in types else "object"
     if name == "sql" or (about_sql and name in ("query", "statement")):
         return "sql"
-    is_iso = "date" in schema.get("format", "") or "YYYY" in schema.get("description", "")
-    if is_iso or (DATE_NAMES & set(words_in(name)) and "enum" not in schema):
-        return "date"
-    return "prose" if is_open and name in PROSE_NAMES else "text"
+    is_date = "date" in schema.format or "YYYY" in description or DATE_NAMES.intersection(words_in(name))
+    return "date" if is_date and not schema.enum else "text"
 
 
 def _examples(description: str) -> list[str]:

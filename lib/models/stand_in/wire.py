@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 Json = dict[str, Any]
 
@@ -41,10 +41,32 @@ class Message(BaseModel):
         return content or ""
 
 
+class Schema(BaseModel):
+    """The part of JSON Schema that the stand-in reads."""
+
+    type: str | list[str] = "string"
+    description: str = ""
+    format: str = ""
+    enum: list[Any] = []
+    const: Any = None
+    examples: list[Any] = []
+    items: "Schema | None" = None
+    properties: dict[str, "Schema"] = {}
+    required: list[str] = []
+    any_of: list["Schema"] = Field(default=[], alias="anyOf")
+    ref: str = Field(default="", alias="$ref")
+    defs: dict[str, "Schema"] = Field(default={}, alias="$defs")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _true_allows_anything(cls, schema: object) -> object:
+        return {} if isinstance(schema, bool) else schema
+
+
 class ToolSpec(BaseModel):
     name: str
     description: str | None = None
-    parameters: Json = {}
+    parameters: Schema = Schema()
 
 
 class OfferedTool(BaseModel):
@@ -56,6 +78,7 @@ class ChatRequest(BaseModel):
     messages: list[Message] = Field(min_length=1)
     tools: list[OfferedTool] | None = None
     tool_choice: str | Json | None = None
+    response_format: Json | None = None
     stream: bool | None = None
     stream_options: Json | None = None
 
@@ -118,7 +141,7 @@ def _tool_call(call: Call) -> Json:
 
 def _usage(request: ChatRequest, reply: Reply) -> Json:
     """An estimate: there is no tokenizer here."""
-    read = request.model_dump_json(include={"messages", "tools"}, exclude_none=True)
+    read = request.model_dump_json(include={"messages", "tools"}, exclude_unset=True)
     written = reply.text + "".join(f"{call.name}{call.arguments}" for call in reply.calls)
     prompt, answer = (math.ceil(len(text) / CHARACTERS_PER_TOKEN) for text in (read, written))
     return {"prompt_tokens": prompt, "completion_tokens": answer, "total_tokens": prompt + answer}

@@ -2,22 +2,29 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 
 def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-OPENERS = word_set(
-    "what which who when where why how please also tell show give get list find check look fetch run "
-    "write draft make create produce prepare summarise summarize compare report"
+# Words that say how to present something. They can pick a tool, but no tool has to account for them.
+PRESENTATION = word_set(
+    "write draft summarise summarize compare report summary overview breakdown data figures details "
+    "information info number numbers amount count"
 )
+ASKING = word_set(
+    "what which who when where why how please also tell show give get list find check look fetch run "
+    "make create produce prepare"
+)
+OPENERS = ASKING | word_set("write draft summarise summarize compare")
 SUPERLATIVES = {
     **dict.fromkeys(word_set("highest largest biggest longest most priciest"), max),
     **dict.fromkeys(word_set("lowest smallest shortest least fewest cheapest"), min),
 }
-NEGATIONS = word_set("not no non without except excluding outside besides isn't aren't don't doesn't")
-FILLER = (OPENERS - {"write", "draft", "summarise", "summarize", "compare", "report"}) | word_set(
+NEGATIONS = word_set("not no never non without except excluding outside besides isn't aren't don't doesn't")
+FILLER = ASKING | word_set(
     "a an the this that these those it its they them their there here i me my we us our you your "
     "is are was were be been being am do does did done has have had can could will would shall should may "
     "and or but so then if as than of in on at for from to by with about between during into per since "
@@ -29,6 +36,8 @@ FILLER = (OPENERS - {"write", "draft", "summarise", "summarize", "compare", "rep
 
 def fold(text: str) -> str:
     """Lower case, without accents."""
+    if text.isascii():
+        return text.lower()
     letters = unicodedata.normalize("NFKD", text.casefold().replace("đ", "d"))
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
@@ -38,6 +47,7 @@ def words_in(text: str) -> list[str]:
     return re.findall(r"[^\W_]+", fold(re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", text)))
 
 
+@lru_cache(4096)
 def stem(word: str) -> str:
     """Rough, but the same for "price", "prices" and "priced"."""
     word = re.sub(r"(?<=\w\w)(?:ies|ied)$", "y", word)
