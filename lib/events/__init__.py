@@ -1,0 +1,31 @@
+"""Agents from an append-only log and small processors.
+
+client.append -> service -> store -> live feed -> runtime -> reduce, after_append -> append
+"""
+
+from lib.events.append import Append
+from lib.events.client import EventsClient, create_events_client
+from lib.events.connection import Login
+from lib.events.contract import Event, EventInput
+from lib.events.deployed import deployed_processor
+from lib.events.paths import normalize_path_prefix
+from lib.events.processor import Processor, define_processor
+from lib.events.runtime import PatternProcessorRuntime, ProcessorRuntime
+from lib.events.workshop import Workshop, run_workshop_main
+
+__all__ = [
+    "Append",
+    "Event",
+    "EventInput",
+    "EventsClient",
+    "Login",
+    "PatternProcessorRuntime",
+    "Processor",
+    "ProcessorRuntime",
+    "Workshop",
+    "create_events_client",
+    "define_processor",
+    "deployed_processor",
+    "normalize_path_prefix",
+    "run_workshop_main",
+]

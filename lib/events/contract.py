@@ -1,0 +1,105 @@
+"""What an event is, on its way in and once it is stored."""
+
+import json
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from lib.errors import field_faults
+from lib.web.problems import Problem
+
+READ = "streams:read"
+WRITE = "streams:write"
+
+STREAM_INITIALIZED = "stream-initialized"
+CHILD_STREAM_CREATED = "child-stream-created"
+INVALID_EVENT_APPENDED = "invalid-event-appended"
+STREAM_PAUSED = "stream-paused"
+STREAM_RESUMED = "stream-resumed"
+ERROR_OCCURRED = "error-occurred"
+SERVICE_TYPES = frozenset({STREAM_INITIALIZED, CHILD_STREAM_CREATED, INVALID_EVENT_APPENDED, STREAM_PAUSED})
+
+MAX_EVENT_BYTES = 1024 * 1024
+MAX_PAGE_EVENTS = 1000
+HEAD_HEADER = "Stream-Offset"
+
+_STRICT_JSON = json.JSONEncoder(allow_nan=False)
+
+
+def _only_json(values: dict[str, Any]) -> dict[str, Any]:
+    """Pydantic would quietly turn NaN into null, and a date into text."""
+    try:
+        _STRICT_JSON.encode(values)
+    except TypeError as error:
+        raise ValueError(error) from None
+    return values
+
+
+JsonObject = Annotated[dict[str, Any], AfterValidator(_only_json)]
+Offset = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Cause(BaseModel):
+    """The chain of events that led to this one: where it began, and how many of each type it holds."""
+
+    origin: str = Field(max_length=1024)
+    types: dict[str, int]
+
+
+class EventInput(BaseModel):
+    """`offset` is where the event must land. Give it to append only if nobody else has meanwhile."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    type: str = Field(pattern=r"^\S+$", max_length=200)
+    payload: JsonObject = Field(default_factory=dict)
+    metadata: JsonObject | None = None
+    idempotency_key: str | None = Field(default=None, min_length=1, max_length=2048)
+    offset: Offset | None = None
+    cause: Cause | None = None
+
+
+class Event(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    stream_path: str
+    offset: int
+    type: str
+    payload: dict[str, Any]
+    metadata: dict[str, Any] | None = None
+    idempotency_key: str | None = None
+    cause: Cause | None = None
+    created_at: datetime
+    author: str
+
+    def as_cause(self) -> Cause:
+        """The `cause` of whatever is appended in answer to this event."""
+        before = self.cause or Cause(origin=f"{self.stream_path}@{self.offset}", types={})
+        return Cause(
+            origin=before.origin, types=before.types | {self.type: before.types.get(self.type, 0) + 1}
+        )
+
+
+EventLike = EventInput | Mapping[str, Any]
+
+
+def checked_event(event: EventLike) -> EventInput:
+    """For events that a program makes, where a mistake should raise."""
+    try:
+        return EventInput.model_validate(event)
+    except ValidationError as error:
+        raise Problem(f"This is not an event. {field_faults(error)}.", code="invalid_event") from None
+
+
+def event_from_outside(raw: Any) -> EventInput:
+    """For any JSON that arrives, such as a webhook's: what is no event is kept inside one."""
+    try:
+        event = EventInput.model_validate(raw)
+    except ValidationError as error:
+        payload = {"raw_input": raw, "error": f"{field_faults(error):.1000}"}
+        return checked_event({"type": INVALID_EVENT_APPENDED, "payload": payload})
+    if event.type in SERVICE_TYPES:
+        raise Problem(f"Only the service appends {event.type}. Choose another type.", code="reserved_type")
+    return event

@@ -1,0 +1,55 @@
+"""The ways in which the streams service says no. A client raises the same class that the service did."""
+
+from lib.identity.client import Unreachable, problem_from
+from lib.web.problems import Problem
+
+
+class BadPath(Problem):
+    code = "bad_path"
+
+
+class WrongOffset(Problem):
+    status = 412
+    code = "wrong_offset"
+
+
+class KeyConflict(Problem):
+    status = 409
+    code = "idempotency_conflict"
+
+
+class StreamPaused(Problem):
+    """Nothing is wrong with this event: the stream takes it once it is resumed."""
+
+    status = 409
+    code = "stream_paused"
+
+
+class RunawayLoop(Problem):
+    """This event is a turn of an endless loop, and is dropped to end it."""
+
+    status = 409
+    code = "runaway_loop"
+
+
+class NotStored(Problem):
+    status = 507
+    code = "not_stored"
+
+
+class HostNotAllowed(Problem):
+    code = "host_not_allowed"
+
+
+def refusal_from(status: int, body: bytes) -> Problem:
+    problem = problem_from(status, body)
+    for kind in (BadPath, WrongOffset, KeyConflict, StreamPaused, RunawayLoop, NotStored, HostNotAllowed):
+        if kind.code == problem.code:
+            return kind(str(problem))
+    return problem
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether the same request may well succeed later."""
+    busy = isinstance(error, Problem) and (error.status == 429 or error.status >= 500)
+    return busy or isinstance(error, Unreachable | StreamPaused)

@@ -1,0 +1,78 @@
+"""Telling a runaway loop from honest work.
+
+Speed is no sign of one: a model streams hundreds of events a second, and a loop may turn once a minute.
+What gives a loop away is that its events are caused by their own kind.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from lib.events.contract import Cause, EventInput
+
+MAX_CHAIN = 100
+MAX_REPEATS = 500
+MAX_ALTERNATIONS = 1000
+ALTERNATION_SECONDS = 60
+REMEMBERED = 10_000
+
+
+class Verdict(NamedTuple):
+    """`is_news` is false for the stragglers of a loop that has had its pause."""
+
+    reason: str
+    is_news: bool = True
+
+
+@dataclass
+class _Chain:
+    repeats: int = 0
+    caught: bool = False
+
+
+@dataclass
+class _Rally:
+    last_types: deque[str] = field(default_factory=lambda: deque(maxlen=2))
+    turns: int = 0
+    since: float = 0
+
+
+class LoopGuard:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._chain = lru_cache(REMEMBERED)(lambda stream, origin: _Chain())
+        self._rally = lru_cache(REMEMBERED)(lambda stream: _Rally())
+
+    def judge(self, stream: int, event: EventInput) -> Verdict | None:
+        if event.cause:
+            return self._judge_chain(self._chain(stream, event.cause.origin), event.type, event.cause)
+        return self._judge_rally(self._rally(stream), event.type)
+
+    def _judge_chain(self, chain: _Chain, event_type: str, cause: Cause) -> Verdict | None:
+        # A loop that branches grows wide long before it grows long.
+        is_repeat = cause.types.get(event_type, 0) >= 2
+        chain.repeats += is_repeat
+        if sum(cause.types.values()) >= MAX_CHAIN:
+            reason = f"{cause.origin} led to a chain of {MAX_CHAIN} events, each caused by the one before."
+        elif is_repeat and chain.repeats > MAX_REPEATS:
+            reason = f"{cause.origin} led to over {MAX_REPEATS} events that were caused by their own type."
+        else:
+            return None
+        is_news, chain.caught = not chain.caught, True
+        return Verdict(reason, is_news)
+
+    def _judge_rally(self, rally: _Rally, event_type: str) -> Verdict | None:
+        """Programs that use bare HTTP name no causes. Two that answer each other still take turns."""
+        now = self._clock()
+        takes_turn = len(rally.last_types) == 2 and rally.last_types[0] == event_type != rally.last_types[1]
+        rally.last_types.append(event_type)
+        if not takes_turn or now - rally.since > ALTERNATION_SECONDS:
+            rally.turns, rally.since = 0, now
+        rally.turns += 1
+        if rally.turns <= MAX_ALTERNATIONS:
+            return None
+        rally.turns = 0
+        return Verdict(f"{' and '.join(rally.last_types)} took {MAX_ALTERNATIONS} turns within a minute.")
