@@ -1,4 +1,4 @@
-"""The page on which a user browses their streams. Three static files, with no rights of their own."""
+"""The page on which a user browses their streams. Static files, with no rights of their own."""
 
 from pathlib import Path
 
@@ -9,6 +9,7 @@ FILES = {
     "/streams": ("index.html", "text/html"),
     "/streams/page.css": ("page.css", "text/css"),
     "/streams/page.js": ("page.js", "text/javascript"),
+    "/streams/api.js": ("api.js", "text/javascript"),
 }
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; base-uri 'none'; "
