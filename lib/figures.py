@@ -51,7 +51,8 @@ _FIGURE = rf"""
                   | \d++(?:[.,]\d++)*+
                   | (?<![\w.])\.\d++)
         (?:e(?P<exponent>[-+]?\d\d?)(?!\w))?
-        (?:[ \u00a0\u202f]?(?:(?P<percent>%|per\ ?cent\b)|(?P<scale>{_SCALE})(?:(?<=llion)s)?(?![^\W_]|(?<=\ \w)-)))?
+        (?:[ \u00a0\u202f]?(?:(?P<percent>%|per\ ?cent\b)
+                           | (?P<scale>{_SCALE})(?:(?<=llion)s)?(?![^\W_]|(?<=\ \w)-)))?
     )
 """
 _TOKEN = re.compile(f"{_NOT_A_FIGURE}|{_FIGURE}", re.VERBOSE | re.IGNORECASE | re.MULTILINE)

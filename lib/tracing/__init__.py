@@ -50,7 +50,7 @@ def span(
     """One step of the current trace. With a `user_id` it may begin one, and all inside it is that user's."""
     if user_id:
         enabled()
-    if backend := _running_backend():
+    if (backend := _running_backend()) and (user_id or backend.is_in_a_trace):
         with backend.span(name, user_id, thread, kind, input) as opened:
             yield opened
     else:

@@ -4,7 +4,6 @@ import json
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from typing import Any
 
 from langfuse import Langfuse
@@ -19,8 +18,6 @@ from lib.identity import NotAuthenticated, current_caller
 from lib.tracing.destination import Destination
 from lib.tracing.exporter import Exporter
 
-_labels: ContextVar[dict[str, str]] = ContextVar("trace labels")
-
 
 class Backend:
     """The SDK starts once. After that, a change of settings only changes where the exporter sends."""
@@ -33,6 +30,10 @@ class Backend:
     @property
     def is_on(self) -> bool:
         return self._exporter.destination is not None
+
+    @property
+    def is_in_a_trace(self) -> bool:
+        return trace.get_current_span().is_recording()
 
     def send_to(self, destination: Destination | None) -> None:
         with self._starting:
@@ -47,13 +48,10 @@ class Backend:
     def span(
         self, name: str, user_id: str | None, thread: str | None, kind: Any, input: Any
     ) -> Iterator[Any]:
-        outer = _labels.set(_labels_for(user_id, thread)) if user_id else None
-        try:
-            with self._langfuse.start_as_current_observation(name=name, as_type=kind, input=input) as opened:
-                yield opened
-        finally:
-            if outer:
-                _labels.reset(outer)
+        with self._langfuse.start_as_current_observation(name=name, as_type=kind, input=input) as opened:
+            if user_id:
+                _label(trace.get_current_span(), user_id, thread and f"{user_id}/{thread}")
+            yield opened
 
     def flush(self) -> None:
         self._provider.force_flush()
@@ -80,11 +78,17 @@ class Backend:
 
 
 class _NameTheUser(SpanProcessor):
-    """The user of the enclosing `span`; on a server, whoever the credential proved to be calling."""
+    """A span is for its parent's user. A server's first span is for whoever the credential proved to be."""
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        parent = trace.get_current_span(parent_context)
+        for labelled in parent, span:
+            labels = getattr(labelled, "attributes", {})
+            if Attribute.TRACE_USER_ID in labels:
+                _label(span, labels[Attribute.TRACE_USER_ID], labels.get(Attribute.TRACE_SESSION_ID))
+                return
         with suppress(NotAuthenticated):
-            span.set_attributes(_labels.get(None) or _labels_for(current_caller().user_id))
+            _label(span, current_caller().user_id)
 
 
 class _WorthATrace(Sampler):
@@ -111,9 +115,9 @@ class _WorthATrace(Sampler):
         return type(self).__name__
 
 
-def _labels_for(user_id: str, thread: str | None = None) -> dict[str, str]:
+def _label(span: trace.Span, user_id: str, session_id: str | None = None) -> None:
     labels = {Attribute.TRACE_USER_ID: user_id, f"{Attribute.TRACE_METADATA}.user_id": json.dumps(user_id)}
-    return labels | ({Attribute.TRACE_SESSION_ID: f"{user_id}/{thread}"} if thread else {})
+    span.set_attributes(labels | ({Attribute.TRACE_SESSION_ID: session_id} if session_id else {}))
 
 
 BACKEND = Backend()

@@ -1,11 +1,25 @@
 """Langfuse's LangChain callback handler, fitted to a trace that crosses servers."""
 
+from contextvars import copy_context
+from typing import Any
+
 from langfuse.langchain import CallbackHandler
 
 
 class Handler(CallbackHandler):
-    # In a worker thread, a tool's span would not be the current one when the tool calls its server.
+    """It runs inline, so that a tool's span is the current one when the tool calls its server.
+
+    Other spans begin in a copy of the context. LangChain ends them from another task, so they would
+    stay current in the caller's, and the next run, perhaps another user's, would join their trace.
+    """
+
     run_inline = True
+
+    def on_chain_start(self, *args: Any, **event: Any) -> None:
+        copy_context().run(super().on_chain_start, *args, **event)
+
+    def on_chat_model_start(self, *args: Any, **event: Any) -> None:
+        copy_context().run(super().on_chat_model_start, *args, **event)
 
 
 class CallsOnlyHandler(Handler):

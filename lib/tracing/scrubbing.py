@@ -34,8 +34,9 @@ def known_secrets() -> set[str]:
 
 class Scrubber:
     def __init__(self, secrets: Iterable[str]) -> None:
-        long_enough = (secret for secret in secrets if len(secret) >= SHORTEST_SECRET)
-        spellings = {spelled for secret in long_enough for spelled in (secret, json.dumps(secret)[1:-1])}
+        spellings = {secret for secret in secrets if len(secret) >= SHORTEST_SECRET}
+        spellings |= {json.dumps(secret, ensure_ascii=False)[1:-1] for secret in spellings}
+        spellings |= {json.dumps(secret)[1:-1] for secret in spellings}
         self._secrets = sorted(spellings, key=len, reverse=True)
         self._hints = [*_HINTS, *(secret.encode().lower() for secret in spellings)]
 

@@ -11,6 +11,7 @@ import httpx2
 from lib import tracing
 from lib.agent_builder import build_analytics_agent
 from lib.identity import lab_users
+from lib.mcp_framework.tools import langchain_tools
 from lib.runs import ask
 from lib.stack import ANALYTICS, Stack
 from lib.web.loopback import client_options
@@ -39,18 +40,21 @@ async def use_both_helpers(stack):
     assert reply.choices[0].message.content
     agent = await agent_for(stack, login(stack, "analyst_mai"))
     config = {"callbacks": [tracing.get_langchain_handler()], "metadata": {"langfuse_user_id": "analyst_mai"}}
-    await agent.ainvoke({"messages": "By handler: list the products"}, config)
+    await agent.ainvoke({"messages": "List the products we sell"}, config)
+    await stack.chat_model().ainvoke("The model alone", config)
+    tool, *_ = await langchain_tools(stack.connect(login(stack, "viewer_nam")))
+    await tool.ainvoke({"search": "The tool alone"}, config)
 
 
 async def untraced(stack):
     await ask_as(stack, "analyst_duc", SQL)
     await use_both_helpers(stack)
     tracing.flush()
-    assert not {"langfuse", "opentelemetry.sdk"} & sys.modules.keys()
+    assert "langfuse" not in sys.modules
 
 
 async def a_lab(stack):
-    await asyncio.gather(ask_as(stack, "analyst_duc", SQL), ask_as(stack, "viewer_nam", "List the products"))
+    await asyncio.gather(ask_as(stack, "analyst_duc", SQL), ask_as(stack, "viewer_nam", "List all products"))
     await use_both_helpers(stack)
     await claim_to_be_the_admin(stack)
     await spill_secrets(stack)

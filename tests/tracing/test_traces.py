@@ -48,7 +48,7 @@ def test_tracing_is_silent_and_signs_its_exports(lab):
 
 
 @pytest.mark.parametrize(
-    ("question", "user_id"), [(scenarios.SQL, "analyst_duc"), ("List the products", "viewer_nam")]
+    ("question", "user_id"), [(scenarios.SQL, "analyst_duc"), ("List all products", "viewer_nam")]
 )
 def test_every_span_of_runs_side_by_side_names_its_own_user(lab, question, user_id):
     trace = lab.trace_of(question)
@@ -61,10 +61,15 @@ def test_building_an_agent_leaves_no_stray_traces(lab):
 
 
 def test_the_handler_alone_gives_one_trace_that_reaches_the_server(lab):
-    trace = lab.trace_of("By handler")
+    trace = lab.trace_of("products we sell")
     assert lab.path_to(named(trace, "tools/call list_products"))[-3] == "list_products"
     assert [span.kind for span in trace].count("generation") == 2
     assert {span.user_id for span in trace} == {"analyst_mai"}
+
+
+def test_the_handler_leaves_no_span_open_for_the_next_run_to_join(lab):
+    assert len(lab.trace_of("The model alone")) == 1
+    assert lab.trace_of("The tool alone") and lab.trace_of("Spilled")
 
 
 def test_the_plain_openai_client_is_traced(lab):
