@@ -3,7 +3,13 @@
 import typer
 
 from lib.commands import console
+from lib.commands.ask import ask
+from lib.commands.check import check
+from lib.commands.doctor import doctor
+from lib.commands.init import init
 from lib.commands.serve import serve
+from lib.commands.start import start
+from lib.commands.token import token
 from lib.errors import WorkshopError
 
 # Rich's help would double the time to start, and its tracebacks can show local variables.
@@ -14,11 +20,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(start)
 app.command()(serve)
-
-
-@app.callback()
-def _group() -> None: ...
+app.command()(ask)
+app.command()(token)
+app.command()(check)
+app.command()(init)
+app.command()(doctor)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -32,6 +32,7 @@ ROOT = Path(__file__).resolve().parent.parent
 LOCK = ROOT / "requirements.txt"
 VENV = ROOT / ".venv"
 PROGRAMS = VENV / ("Scripts" if WINDOWS else "bin")
+LIBRARY = VENV / ("Lib" if WINDOWS else "lib")
 PYTHON = PROGRAMS / ("python.exe" if WINDOWS else "python")
 
 # The stamp says what is installed. While an install runs it says how far that got.
@@ -48,13 +49,14 @@ def main(arguments: "list[str]") -> None:
     if not arguments or arguments[0] in ("-h", "--help"):
         print(__doc__)
         return
+    command, *more = arguments
     try:
-        ensure_installed()
+        if install_if_needed():
+            compile_ahead(wait=command != "start")
     except KeyboardInterrupt:
         sys.exit("\nInterrupted. Run the same command again to finish the install.")
     except (OSError, sqlite3.Error) as error:
         sys.exit(f"Cannot install into {VENV}: {error}. Close Jupyter, check the folder, and try again.")
-    command, *more = arguments
     if command in ("start", "test"):
         os.chdir(ROOT)
     if command == "test":
@@ -63,11 +65,17 @@ def main(arguments: "list[str]") -> None:
         hand_over("-P", "-m", "lib.cli", command, *more)
 
 
-def ensure_installed() -> None:
-    if read_stamp() != wanted_stamp() or not PYTHON.exists():
-        with our_turn():
-            if read_stamp() != wanted_stamp() or not PYTHON.exists():
-                install()
+def install_if_needed() -> bool:
+    if is_current():
+        return False
+    with our_turn():
+        if not is_current():
+            install()
+    return True
+
+
+def is_current() -> bool:
+    return PYTHON.exists() and read_stamp() == wanted_stamp()
 
 
 def read_stamp() -> str:
@@ -149,9 +157,19 @@ def install_packages(again: bool) -> None:
 
 def make_project_path_relative() -> None:
     """Python 3.11 reads `.pth` files in the system's encoding, which garbles a folder named with accents."""
-    for file in VENV.glob(f"{'Lib' if WINDOWS else 'lib/*'}/site-packages/*extensible_agents.pth"):
+    for file in LIBRARY.glob(f"{'' if WINDOWS else '*/'}site-packages/*extensible_agents.pth"):
         file.unlink()  # It may be a hard link into uv's cache.
         file.write_text(os.path.relpath(ROOT, file.parent), encoding="ascii")
+
+
+def compile_ahead(wait: bool) -> None:
+    """Bytecode halves the time that the SDKs take to import. JupyterLab need not wait for it."""
+    unused = r"site-packages.(pip|debugpy|jedi|fontTools|.*\Wtests)\W"
+    compileall = [str(PYTHON), "-m", "compileall", "-qq", "-j0", "-x", unused, "lib", str(LIBRARY)]
+    compiling = subprocess.Popen(compileall, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    if wait:
+        report("Compiling, so that imports are quick")
+        compiling.wait()
 
 
 def succeeds(*arguments: str, quietly: bool = True) -> bool:

@@ -3,12 +3,14 @@
 import platform
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from lib.commands.console import one_line, say
 from lib.commands.kernel import KERNEL, kernel_python
 from lib.errors import WorkshopError
 from lib.workspace import Workspace
 
+KERNEL_SECONDS = 120
 REINSTALL = (
     "Run `pip install -r requirements.txt`, or delete .venv and run `python scripts/bootstrap.py start`."
 )
@@ -76,13 +78,20 @@ def check_settings() -> str:
 
 
 def check_kernel() -> str:
-    from jupyter_client.manager import run_kernel
+    from jupyter_client.manager import KernelManager
 
     if (python := kernel_python()) != sys.executable:
         fault = f"runs another Python, {python}" if python else "is not registered"
         raise WorkshopError(f"The kernel {KERNEL} {fault}. Run `workshop start`.")
-    with run_kernel(kernel_name=KERNEL) as kernel:
-        reply = kernel.execute("import lib.stack", reply=True, timeout=120)["content"]
+    with ExitStack() as closing:
+        manager = KernelManager(kernel_name=KERNEL, transport_encryption="auto")
+        manager.start_kernel()
+        closing.callback(manager.shutdown_kernel, now=True)
+        kernel = manager.blocking_client()
+        kernel.start_channels()
+        closing.callback(kernel.stop_channels)
+        kernel.wait_for_ready(timeout=KERNEL_SECONDS)
+        reply = kernel.execute("import lib.stack", reply=True, timeout=KERNEL_SECONDS)["content"]
     if reply["status"] != "ok":
         raise WorkshopError(f"The kernel cannot import the workshop: {reply['evalue']}. {REINSTALL}")
     return f"{KERNEL} starts, with this Python"

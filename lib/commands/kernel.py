@@ -31,7 +31,7 @@ def register_kernel() -> None:
     try:
         spec.parent.mkdir(parents=True, exist_ok=True)
         spec.unlink(missing_ok=True)
-        shutil.copyfile(Workspace.shipped().root / "config" / "kernel.json", spec)
+        shutil.copyfile(Workspace.shipped().root / "config" / "jupyter" / "kernel.json", spec)
     except OSError as error:
         raise WorkshopError(f"Cannot register the kernel ({error}). Use a virtual environment.") from None
     if (other := kernel_python()) != sys.executable:

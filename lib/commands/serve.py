@@ -29,8 +29,7 @@ def serve(
     state = (state or _default_state()).expanduser().resolve()
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), Stack(state=state, port=port) as stack:
-        stack.host.preload()
+    with suppress(KeyboardInterrupt), Stack(state=state, port=port, preload=True) as stack:
         _announce(stack)
         while True:
             time.sleep(1)

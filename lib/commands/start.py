@@ -50,6 +50,7 @@ def _run_jupyterlab(workspace: Workspace, notebook: Path, options: list[str]) ->
     page = quote(notebook.relative_to(workspace.root).as_posix())
     defaults = {
         "LabApp": {"default_url": f"/lab/tree/{page}"},
+        "MappingKernelManager": {"transport_encryption": "auto"},
         "ServerApp": {
             "root_dir": str(workspace.root),
             "log_level": "WARN",

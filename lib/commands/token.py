@@ -26,8 +26,8 @@ TARGETS = "analytics, inventory, streams, session, or an agent's id"
 
 def token(
     user: User,
-    password: Password,
-    target: Annotated[str, typer.Argument(metavar="[TARGET]", help=f"One of {TARGETS}.")] = "analytics",
+    password: Password = "",
+    target: Annotated[str, typer.Argument(metavar="TARGET", help=f"One of {TARGETS}.")] = "analytics",
     url: Annotated[
         str | None,
         typer.Option(metavar="URL", help=f"The running stack.  [default: BASE_URL, or port {DEFAULT_PORT}]"),

@@ -46,7 +46,7 @@ def test_a_failure_is_reported_with_its_remedy_and_the_other_checks_still_run(cl
 def test_the_configured_model_must_really_call_a_tool(monkeypatch):
     with ModelServer(calls("list_products"), "Done.", "We sell three things.") as model:
         model.configure(monkeypatch)
-        assert doctor.check_model().startswith("mock at 127.0.0.1")
+        assert doctor.check_model().endswith("called list_products")
         with pytest.raises(WorkshopError, match="Set OPENAI_MODEL to a model that calls tools"):
             doctor.check_model()
 

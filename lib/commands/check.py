@@ -1,0 +1,50 @@
+"""`workshop check`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lib.commands.console import note, one_line, say
+from lib.errors import WorkshopError
+from lib.workspace import MARKER, Workspace
+
+if TYPE_CHECKING:
+    from lib.classroom.execution import Execution
+
+
+def check(
+    html: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also write each as a handout into this folder.")
+    ] = None,
+) -> None:
+    """Execute the solution notebooks side by side."""
+    from lib.classroom.execution import execute
+
+    solutions = Workspace.find().notebooks / "solutions"
+    if not (notebooks := sorted(solutions.glob("[!.]*.ipynb"))):
+        raise WorkshopError(f"There is no notebook in {solutions}. Run: python {MARKER}")
+    folder = html and _made(html.expanduser())
+    note(f"Running the notebooks in {solutions}")
+    executions = execute(notebooks, on_done=_report)
+    for execution in executions:
+        if folder and not execution.failure:
+            say(f"Wrote {execution.write_html(folder)}")
+    if failed := sum(bool(each.failure) for each in executions):
+        raise WorkshopError(f"{failed} of {len(executions)} failed. `workshop doctor` checks the set-up.")
+
+
+def _made(folder: Path) -> Path:
+    """Before the run, which can take minutes with a real model."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise WorkshopError(f"Cannot write handouts to {folder}: {error.strerror}.") from None
+    return folder
+
+
+def _report(execution: "Execution") -> None:
+    if execution.failure:
+        say(f"FAILED  {execution.path.name}: {one_line(execution.failure)}")
+    else:
+        say(f"ok      {execution.path.name} in {execution.seconds:.1f} s")
