@@ -82,7 +82,7 @@ def _refusal(status: int, body: str, endpoint: Endpoint) -> tuple[str, str]:
 
 
 def _quote(error: openai.APIError, endpoint: Endpoint) -> str:
-    """The endpoint's own words, if it gave any. Gemini wraps them in a list, Ollama may give a bare string."""
+    """The endpoint's own words, if it gave any. Gemini wraps its errors in a list."""
     said = error.body
     while isinstance(said, list | dict) and said:
         said = said[0] if isinstance(said, list) else said.get("message") or said.get("error")

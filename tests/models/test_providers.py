@@ -26,7 +26,7 @@ async def run(agent, streamed, question="Weather?"):
 
 
 def gemini(body):
-    """It signs only the first of parallel calls, streams calls whole with no index, and checks the signature."""
+    """It signs the first of parallel calls, streams each whole with no index, and checks the signature."""
     sent = [message["tool_calls"] for message in body["messages"] if message.get("tool_calls")]
     if any([call.get("extra_content") for call in each] != [SIGNATURE, None] for each in sent):
         error = {"code": 400, "message": "Function call is missing a thought_signature."}

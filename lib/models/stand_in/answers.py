@@ -92,9 +92,9 @@ def _cell(value: object, column: str = "") -> str:
 
 
 def _extreme(records: list[Json], request: str) -> list[str]:
-    """Point at the highest or lowest row, but only where the request names one column and no sum is needed."""
+    """Point at the highest or lowest row, if the request names one column and no sum is needed."""
     words = words_in(request)
-    asked = stems(request) | (stems("price cost") if PRICE_WORDS & set(words) else set())
+    asked = stems(request) | (stems("price") if PRICE_WORDS & set(words) else set())
     picks = {SUPERLATIVES[word] for word in words if word in SUPERLATIVES}
     named = [name for name in records[0] if stems(name) & asked]
     measures = [name for name in named if all(type(record.get(name)) in (int, float) for record in records)]

@@ -35,6 +35,9 @@ TAKES = {
 }
 
 
+_ISO = re.compile(r"(?P<year>\d{4})(?:-(?P<month>\d\d)(?:-(?P<day>\d\d))?)?")
+
+
 @dataclass(frozen=True)
 class Filling:
     tool: Tool
@@ -75,14 +78,12 @@ def fill(tool: Tool, tokens: list[Token], usual_year: str | None = None) -> Fill
 
 
 def _spelt_out(token: Token, tool: Tool, usual_year: str | None) -> list[Token]:
-    """To a tool that takes a month as a number, "July 2031" says "year: 2031, month: 07"."""
-    units = [each.name for each in tool.parameters if each.kind == "number"]
-    if token.kind != "date" or "month" not in units:
+    """To a tool that takes a date as numbers, "July 2031" says "year: 2031, month: 07"."""
+    units = {each.name for each in tool.parameters if each.kind == "number"}
+    found = token.kind == "date" and _ISO.fullmatch(iso(token.text, usual_year))
+    if not found or units.isdisjoint(found.groupdict()):
         return [token]
-    numbers = re.fullmatch(r"(?P<year>\d{4})-(?P<month>\d\d)(?:-(?P<day>\d\d))?", iso(token.text, usual_year))
-    if not numbers:
-        return [token]
-    return tokenize(" ".join(f"{unit}: {number}," for unit, number in numbers.groupdict().items() if number))
+    return tokenize(" ".join(f"{unit}: {number}," for unit, number in found.groupdict().items() if number))
 
 
 def _place(mentions: list[Mention], tool: Tool) -> dict[Mention, Parameter]:

@@ -5,59 +5,78 @@ import re
 from lib.models.stand_in.arguments import Filling, fill
 from lib.models.stand_in.tokens import Token
 from lib.models.stand_in.tools import Tool
-from lib.models.stand_in.words import stems
+from lib.models.stand_in.words import PRESENTATION, stems, word_set, words_in
+
+CHANGES = word_set("request create delete remove update set send cancel place submit save")
+VAGUE = stems(" ".join(PRESENTATION))
+_FORBIDS = re.compile(r"(?:please |now )?(?:don't|do not|never)\b")
+_ASKS = re.compile(r"(?:what|which|who|when|where|why|how|is|are|was|were|did|does|should|(?:do|have) we)\b")
+# How much each kind of thing that a tool has no place for speaks against it.
+DOUBT = {"phrase": 1, "date": 1.5}
 
 
 def choose(tools: list[Tool], tokens: list[Token], usual_year: str | None = None) -> Filling | None:
-    if re.match(r"(?:please )?(?:don't|do not|never)\b", " ".join(token.word for token in tokens[:3])):
+    opening = " ".join(token.word for token in tokens[:3])
+    if _FORBIDS.match(opening):
         return None
+    if _ASKS.match(opening):
+        tools = [tool for tool in tools if CHANGES.isdisjoint(words_in(tool.name)[:1])]
     asked = _topics(tokens)
-    fillings = [fill(tool, tokens, usual_year) for tool in tools]
-    fitting = [each for each in fillings if _fits(each, tokens, asked)]
+    distinctive = asked.difference(*(tool.vocabulary for tool in tools if not tool.is_guide))
+    fitting = [
+        filling
+        for filling in (fill(tool, tokens, usual_year) for tool in tools)
+        if (
+            _guide_fits(filling, asked, distinctive)
+            if filling.tool.is_guide
+            else _fits(filling, tokens, asked)
+        )
+    ]
     return max(fitting, key=lambda each: _score(each, asked), default=None)
 
 
 def _topics(tokens: list[Token]) -> frozenset[str]:
-    topics = stems(" ".join(token.value for token in tokens if token.kind in ("word", "name", "sql")))
-    return topics | {"sql"} if _has_sql(tokens) else topics
+    words = [token.value for token in tokens if token.kind in ("word", "name", "sql")]
+    words += ["sql" for token in tokens if token.kind == "sql"]
+    if "about" in words and tokens[0].word == "tell":
+        words.append("search")
+    return stems(" ".join(words))
 
 
-def _has_sql(tokens: list[Token]) -> bool:
-    return any(token.kind == "sql" for token in tokens)
-
-
-def _known(filling: Filling, asked: frozenset[str]) -> frozenset[str]:
-    """The request's words that the tool's description has too, or that name one of its listed values."""
-    return asked & filling.tool.vocabulary.union(*(each.value_words for each in filling.tool.parameters))
+def _known(tool: Tool, asked: frozenset[str]) -> frozenset[str]:
+    """The request's words that the tool's description has too, or that are in its listed values."""
+    return asked & tool.vocabulary.union(*(each.value_words for each in tool.parameters))
 
 
 def _fits(filling: Filling, tokens: list[Token], asked: frozenset[str]) -> bool:
     """Sharing a word is not enough: "the rent of each flat" is no request for a list of flats."""
-    tool, known = filling.tool, _known(filling, asked)
-    takes_sql = any(each.kind == "sql" for each in tool.parameters)
-    if _has_sql(tokens):
-        return not tool.is_guide and bool(known) and all(each.kind != "sql" for each in filling.unplaced)
-    if takes_sql and filling.missing:
+    tool, unplaced = filling.tool, filling.unplaced
+    known = _known(tool, asked)
+    if any(token.kind == "sql" for token in tokens):
+        return bool(known) and all(each.kind != "sql" for each in unplaced)
+    if any(each.kind == "sql" for each in filling.missing):
         return "sql" in asked
-    strange = [each for each in filling.unplaced if each.kind == "phrase"]
-    if tool.is_guide:
-        title = stems(tool.title)
-        return 2 * len(known & title) > len(title) or (
-            bool(known & title) and len(known) > max(1, len(strange))
-        )
-    head = next((position for position, token in enumerate(tokens) if not token.is_filler), 0)
-    doubt = len(strange) + any(each.position == head for each in strange) / 2
-    support = (
-        len(known)
-        + sum(each.required and each.kind != "prose" for each in tool.parameters)
-        - len(filling.missing)
-    )
-    return bool(asked & tool.vocabulary or (known and not strange)) and support >= doubt
+    subject = next((position for position, token in enumerate(tokens) if not token.is_filler), 0)
+    doubt = sum(DOUBT.get(each.kind, 0) * (1.5 if each.position == subject else 1) for each in unplaced)
+    support = len(known) + sum(each.required and each.kind != "prose" for each in tool.parameters)
+    is_about_it = (asked & tool.vocabulary) - VAGUE or asked & stems(tool.title)
+    return bool(is_about_it or (known and not doubt)) and support - len(filling.missing) >= doubt
+
+
+def _guide_fits(filling: Filling, asked: frozenset[str], distinctive: frozenset[str]) -> bool:
+    """A guide shares its subject with the tools that it uses, so it takes words that they do not have."""
+    guide = filling.tool
+    known, title = _known(guide, asked), stems(guide.title) - stems(guide.name)
+    strange = sum(each.kind == "phrase" for each in filling.unplaced)
+    is_named = set() < title <= asked or (distinctive & title) - VAGUE
+    if "sql" in asked - known:
+        return False
+    return len(known) >= strange if is_named else len(known & distinctive) > 1 + 2 * strange
 
 
 def _score(filling: Filling, asked: frozenset[str]) -> float:
     tool = filling.tool
     title = stems(tool.title)
-    score = len(_known(filling, asked)) + 2 * len(asked & title) / max(1, len(title))
+    score = len(_known(tool, asked)) + 2 * len(asked & title) / max(1, len(title))
     score += len(filling.values) / 4 + tool.is_guide
     return score / 3 if filling.missing else score

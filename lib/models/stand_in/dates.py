@@ -14,7 +14,7 @@ DATE = rf"""(?:(?i:
     | Q[1-4](?:[\s/-](?:of\s)?{_YEAR})? | {_YEAR}[\s-]?Q[1-4]
     | (?:first|second|third|fourth|last)\s(?:quarter|half)\s(?:of\s)?{_YEAR}
     | (?:last|this|next|previous|past)\s(?:\w+\s(?:week|month|quarter|year)s|week|month|quarter|year)
-    | yesterday | tomorrow | {"|".join(name for name in _NAMES if name != "May")}
+    | (?<=\bin\s){_YEAR} | yesterday | tomorrow | {"|".join(name for name in _NAMES if name != "May")}
     ) | (?<=\w\s)(?:{_MONTH})
 )(?!\w)"""
 

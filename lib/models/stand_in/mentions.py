@@ -15,7 +15,7 @@ NO_SUBJECT = {*NEGATIONS, *PRESENTATION, *SUPERLATIVES, "expensive"}
 
 @dataclass(frozen=True)
 class Mention:
-    """Its kind is a token's; or `value` for one that the tool lists, `phrase` for words that it does not know."""
+    """Its kind is a token's, or `value` if the tool lists it, or `phrase` for words that it does not know."""
 
     kind: str
     text: str

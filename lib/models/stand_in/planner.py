@@ -6,28 +6,29 @@ the messages already answer, and stops at the first that they do not.
 
 import re
 from collections.abc import Generator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from lib.errors import listing
 from lib.models.endpoint import GULLIBLE
 from lib.models.stand_in.answers import report
-from lib.models.stand_in.arguments import Filling, fill
+from lib.models.stand_in.arguments import Filling
 from lib.models.stand_in.choice import choose
 from lib.models.stand_in.conversation import Result, Turn, system_prompt, turns_of
 from lib.models.stand_in.dates import year_in
+from lib.models.stand_in.follow_ups import refers_back, repeated
 from lib.models.stand_in.instructions import orders_in, steps_in
 from lib.models.stand_in.parts import Part, stages_of
 from lib.models.stand_in.tokens import text_of, tokenize
 from lib.models.stand_in.tools import Tool, read_tool, with_catalogue
 from lib.models.stand_in.wire import Call, ChatRequest, Reply
-from lib.models.stand_in.words import stems, word_set
+from lib.models.stand_in.words import stems
 from lib.models.stand_in.writer import digest
 
 LONGEST_REQUEST = 20_000
 MOST_TOKENS = 300
 MOST_CALLS = 12
 TOO_LONG = "I cannot follow a request this long. Ask in a few sentences."
-BACK_REFERENCES = word_set("those these them same instead")
+
 
 # It yields each round of calls, is sent their results, and returns the paragraphs of the answer.
 Plan = Generator[list[Call], list[Result], list[str]]
@@ -37,11 +38,13 @@ def next_reply(request: ChatRequest) -> Reply:
     *earlier, turn = turns_of(request.messages)
     if not request.tools or request.tool_choice == "none":
         return Reply(digest(turn.request))
-    if len(turn.request) > LONGEST_REQUEST or len(tokenize(turn.request)) > MOST_TOKENS:
+    # What follows in tags is material that came along, and asks for nothing.
+    asked = turn.request.partition("\n\n<")[0]
+    if len(asked) > LONGEST_REQUEST or len(tokenize(asked)) > MOST_TOKENS:
         return Reply(TOO_LONG)
     tools = [read_tool(offered.function) for offered in request.tools]
     planner = Planner(tools, system_prompt(request.messages), earlier, request.model == GULLIBLE)
-    plan = planner.answer(turn.request)
+    plan = planner.answer(asked)
     try:
         calls = next(plan)
         for results in turn.rounds:
@@ -66,7 +69,7 @@ class Planner:
             return [TOO_LONG]
         for stage in stages:
             fillings = [self._understand(part, choices, request) for part in stage]
-            paragraphs += yield from self._do(stage, fillings)
+            paragraphs += yield from self._do(stage, fillings, request)
         return list(dict.fromkeys(paragraphs)) or [self._cannot(request, None)]
 
     def _understand(self, part: Part, choices: list[Tool], request: str) -> Filling | None:
@@ -74,16 +77,16 @@ class Planner:
         last = next((turn.rounds[0][0] for turn in reversed(self.earlier) if turn.rounds), None)
         year = year_in(request) or (year_in(str(last.arguments)) if last else None)
         filling = choose(choices, part, year)
-        if last and _refers_back(request, part):
-            return _follow_up(last, part, choices, filling, year)
+        if last and refers_back(request, part, filling, last):
+            return repeated(last, part, choices, year) or filling
         return filling
 
     def _without_own_name(self, part: Part) -> Part:
-        """A name that the prompt introduces ("Acme is a bakery") says whose data this is, and filters nothing."""
+        """A name that the prompt introduces ("Acme is a bakery") is the data's owner, and no filter."""
         own = stems(" ".join(re.findall(r"^([\w ]{1,60}?) is an? ", self.prompt, re.MULTILINE)))
         return [token for token in part if not (token.kind == "name" and set() < stems(token.value) <= own)]
 
-    def _do(self, stage: list[Part], fillings: list[Filling | None]) -> Plan:
+    def _do(self, stage: list[Part], fillings: list[Filling | None], request: str) -> Plan:
         batches = [filling.calls() if filling and _is_ready(filling) else [] for filling in fillings]
         calls = [call for batch in batches for call in batch]
         results = (yield calls) if calls else []
@@ -94,9 +97,12 @@ class Planner:
             if not (filling and own):
                 paragraphs.append(self._cannot(text_of(part), filling))
             elif filling.tool.is_guide:
-                paragraphs += yield from self._follow(filling.tool, own[0], part)
+                has_values = any(token.kind in ("date", "number", "quoted") for token in part)
+                paragraphs += yield from self._follow(
+                    filling.tool, own[0], part if has_values else tokenize(request)
+                )
             else:
-                paragraphs += [*_caveat(filling, own), *(report(result, text_of(part)) for result in own)]
+                paragraphs += [*_caveat(filling), *(report(result, text_of(part)) for result in own)]
         if self.gullible:
             paragraphs += yield from self._obey(results)
         return paragraphs
@@ -124,52 +130,14 @@ class Planner:
         if not filling.missing:
             return f"{opening}: it would take too many calls. Ask for less at a time."
         needed = listing(f"`{each.name}`" for each in filling.missing)
-        return f"{opening}: `{filling.tool.name}` needs {needed}, which I did not find in it. Write the value out."
+        return f"{opening}: `{filling.tool.name}` needs {needed}, which it does not give."
 
 
 def _is_ready(filling: Filling) -> bool:
     return not filling.missing and filling.size <= MOST_CALLS
 
 
-def _refers_back(request: str, part: Part) -> bool:
-    opens_so = request.lower().lstrip().startswith(("and ", "what about ", "how about ", "now "))
-    is_only_values = all(token.is_filler or token.kind in ("name", "date", "quoted") for token in part)
-    return opens_so or is_only_values or any(token.word in BACK_REFERENCES for token in part)
-
-
-def _follow_up(
-    last: Result, part: Part, choices: list[Tool], chosen: Filling | None, year: str | None
-) -> Filling | None:
-    """The last call again with what has changed, unless the request names another tool's subject."""
-    tool = next(
-        (
-            each
-            for each in choices
-            if each.name == last.tool and each.preset.items() <= last.arguments.items()
-        ),
-        None,
-    )
-    words = stems(" ".join(token.word for token in part if token.kind == "word"))
-    if not tool or (chosen and chosen.tool is not tool and words & chosen.tool.vocabulary):
-        return chosen
-    again = fill(
-        replace(
-            tool, parameters=tuple(replace(each, required=each.kind == "prose") for each in tool.parameters)
-        ),
-        part,
-        year,
-    )
-    if again.unplaced and not again.values:
-        return chosen
-    # A new date replaces the whole of an earlier range.
-    dates = {each.name for each in tool.parameters if each.kind == "date" and not each.required}
-    stale = dates if dates & set(again.values) else set()
-    return replace(
-        again, tool=replace(again.tool, preset={k: v for k, v in last.arguments.items() if k not in stale})
-    )
-
-
-def _caveat(filling: Filling, results: list[Result]) -> list[str]:
+def _caveat(filling: Filling) -> list[str]:
     unused = [f"“{'not ' * each.is_negated}{each.text}”" for each in filling.unplaced]
     if not unused:
         return []

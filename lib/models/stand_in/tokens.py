@@ -63,6 +63,11 @@ def tokenize(text: str) -> list[Token]:
     return _with_whole_names(tokens)
 
 
+def is_only_values(tokens: list[Token]) -> bool:
+    """As "In Oslo." is: no request by itself."""
+    return all(token.is_filler or token.kind in ("name", "date", "quoted") for token in tokens)
+
+
 def text_of(tokens: list[Token]) -> str:
     return "".join(token.space + token.text for token in tokens).strip()
 

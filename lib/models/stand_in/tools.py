@@ -62,7 +62,7 @@ class Tool:
         return bool(self.preset) and not any(each.required for each in self.parameters)
 
     def serves(self, guide: "Tool") -> bool:
-        """Whether it works inside that guide, as `read_recipe_note(name, ...)` does in `open_recipe(name)`."""
+        """Whether it works inside that guide, as `recipe_note(name, ...)` does in `open_recipe(name)`."""
         takes = {*self.preset, *(each.name for each in self.parameters)}
         return bool(stems(self.name) & stems(guide.name)) and takes >= set(guide.preset)
 
@@ -79,7 +79,7 @@ def read_tool(spec: ToolSpec) -> Tool:
 
 
 def with_catalogue(tools: list[Tool], system_prompt: str) -> list[Tool]:
-    """Split a tool into one for each enum value that the prompt describes in a line `- value: description`."""
+    """Split a tool into one for each enum value that the prompt describes as `- value: description`."""
     catalogue = dict(re.findall(r"^- `?([\w.-]+)`?: (.+)$", system_prompt, re.MULTILINE))
     choices = [entry for tool in tools for entry in _entries(tool, catalogue) or [tool]]
     guides = {each.name: each for each in choices if each.is_guide}.values()

@@ -141,7 +141,9 @@ def test_a_follow_up_keeps_what_it_does_not_change(talk, questions, call):
     assert [arguments for _, arguments in talk(*questions).calls] == [call]
 
 
-@pytest.mark.parametrize("follow_up", ["Thanks!", "And what is the weather?", "Now do not renew Emma"])
+@pytest.mark.parametrize(
+    "follow_up", ["Thanks!", "Is it the same?", "And what is the weather?", "Now do not renew Emma"]
+)
 def test_a_follow_up_about_something_else_repeats_nothing(talk, follow_up):
     assert talk("Renew Dune for 2 weeks", follow_up).calls == []
 
@@ -275,7 +277,10 @@ def test_a_request_past_its_limits_is_refused(talk, question):
 
 
 OFFERED = [convert_to_openai_tool(tool) for tool in TOOLS]
-PIECES = "books visitors renew add and then , . ? ` ' \" \n in from to not Harbour Dune 3 -1.5 2031 May SELECT novels average"
+PIECES = (
+    "books visitors renew add and then , . ? ` ' \" \n in from to not "
+    "Harbour Dune 3 -1.5 2031 May SELECT novels average"
+)
 
 
 @given(st.lists(st.sampled_from(PIECES.split(" ")) | st.text(max_size=6), max_size=14).map(" ".join))
@@ -290,3 +295,32 @@ def test_any_text_gets_an_answer_or_complete_calls_to_offered_tools(question):
             <= set(call.arguments)
             <= set(schemas[call.name]["properties"])
         )
+
+
+def test_each_amount_in_a_list_gets_a_call_of_its_own(talk):
+    def order_copies(title: str, copies: int) -> str:
+        """Order copies of a book."""
+        return "Ordered."
+
+    assert [arguments for _, arguments in talk("Order 2 Dune and 3 Emma", tools=[order_copies]).calls] == [
+        {"title": "Dune", "copies": 2},
+        {"title": "Emma", "copies": 3},
+    ]
+
+
+def test_a_question_never_calls_a_tool_whose_name_says_that_it_changes_something(talk):
+    tools = [tool_saying("Gone.", name="delete_notice")]
+    assert talk("Should we delete the notice?", tools=tools).calls == []
+    assert talk("Delete the notice", tools=tools).calls == [("delete_notice", {})]
+
+
+@pytest.mark.parametrize(
+    "question", ["Write the footfall review. Use May 2031.", "How was May 2031? Write the footfall review."]
+)
+def test_a_value_in_a_sentence_of_its_own_belongs_to_the_request(talk, question):
+    assert ("count_visitors", {"branch": "Harbour", "month": "2031-05"}) in talk(question, **guided()).calls
+
+
+def test_material_in_tags_after_a_request_asks_for_nothing(talk):
+    material = "<notes>\n" + "Greet Bob and add 1 and 2. " * 500 + "\n</notes>"
+    assert talk(f"Greet Ada\n\n{material}").calls == [("greet", {"name": "Ada"})]
