@@ -1,0 +1,193 @@
+"""Calling agents as a user, from any cell, thread or event loop."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from copy import deepcopy
+from typing import Any, TypeVar
+
+import httpx2
+from a2a.client import Client, ClientCallContext, ClientConfig, ClientFactory
+from a2a.helpers import new_text_message
+from a2a.types import (
+    AgentCard,
+    CancelTaskRequest,
+    GetTaskRequest,
+    ListTasksRequest,
+    Role,
+    SendMessageRequest,
+    StreamResponse,
+    Task,
+)
+from a2a.utils.errors import A2AError
+from opentelemetry.propagate import inject
+
+from lib.a2a_framework.credentials import Headers, Keyring
+from lib.a2a_framework.discovery import Discovery
+from lib.a2a_framework.replies import Reply
+from lib.errors import WorkshopError
+from lib.identity import NotAuthenticated, SessionToken
+from lib.identity.client import IdentityClient, Unreachable, problem_from
+from lib.web.background import BackgroundLoop, StackStopped
+from lib.web.loopback import client_options
+
+# Only a connection has a time limit. A model may think for minutes, and the server ends a task that hangs.
+TIMEOUT = httpx2.Timeout(None, connect=30)
+LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
+
+T = TypeVar("T")
+
+
+class A2ARequestFailed(WorkshopError):
+    """The agent took the credential, and could not do what was asked."""
+
+
+class AgentClient:
+    """One pool of connections to the stack at `base_url`, shared by all users.
+
+    That is safe because each request carries its own credential.
+    """
+
+    def __init__(self, base_url: str, loop: BackgroundLoop) -> None:
+        self.loop = loop
+        self._base_url = base_url
+        http = httpx2.AsyncClient(timeout=TIMEOUT, limits=LIMITS, **client_options(base_url))
+        loop.submit(loop.hold(aclosing(http)))
+        self._discovery = Discovery(base_url, http)
+        self._keyring = Keyring(IdentityClient(base_url, http))
+        self._streaming = ClientFactory(ClientConfig(streaming=True, httpx_client=http))
+        self._blocking = ClientFactory(ClientConfig(streaming=False, httpx_client=http))
+
+    async def cards(self, session: SessionToken, *, granted: bool = True) -> list[AgentCard]:
+        """The cards of the agents that this user may call; or of those that they may not."""
+        return deepcopy(await self.loop.call(self._discovery.cards(session, granted)))
+
+    async def card(self, agent_id: str) -> AgentCard:
+        return deepcopy(await self.loop.call(self._discovery.fetch(agent_id)))
+
+    async def verified(self, card: AgentCard | dict[str, Any]) -> AgentCard:
+        """The card, if this stack signed it just so. Otherwise `TamperedCard` is raised."""
+        return await self.loop.call(self._discovery.verified(card))
+
+    async def headers(self, session: SessionToken, agent_id: str) -> Headers:
+        """The header that proves the user to this agent, for a request of your own."""
+        return await self.loop.call(self._keyring.headers(session, agent_id))
+
+    async def send(
+        self,
+        session: SessionToken,
+        agent_id: str,
+        text: str,
+        *,
+        context_id: str | None = None,
+        task_id: str | None = None,
+        wait: bool = True,
+    ) -> Reply:
+        """Begin a task, or answer the one named. With `wait`, return when it has ended or asks something."""
+        request = _request(text, context_id, task_id)
+        request.configuration.return_immediately = not wait
+
+        async def send(client: Client, context: ClientCallContext) -> Reply:
+            (event,) = [event async for event in client.send_message(request, context=context)]
+            return Reply(agent_id, Task()).after(event)
+
+        return await self._call(session, agent_id, send)
+
+    async def stream(
+        self,
+        session: SessionToken,
+        agent_id: str,
+        text: str,
+        *,
+        context_id: str | None = None,
+        task_id: str | None = None,
+    ) -> AsyncGenerator[Reply]:
+        """Like `send`, but gives the task as it stands after each event."""
+        request = _request(text, context_id, task_id)
+        reply = await self.get(session, agent_id, task_id) if task_id else Reply(agent_id, Task())
+
+        async def open_stream(
+            client: Client, context: ClientCallContext
+        ) -> tuple[Any, StreamResponse | None]:
+            events = client.send_message(request, context=context)
+            return events, await anext(events, None)
+
+        events, event = await self._call(session, agent_id, open_stream, streaming=True)
+        try:
+            while event is not None:
+                yield (reply := reply.after(event))
+                event = await self.loop.call(self._next(events, agent_id))
+        finally:
+            with suppress(StackStopped):
+                await self.loop.call(_close(events))
+        if reply.is_running:
+            # The server cuts a stream whose rights have ended. Asking again brings the reason.
+            yield await self.get(session, agent_id, reply.task_id)
+
+    async def get(self, session: SessionToken, agent_id: str, task_id: str) -> Reply:
+        request = GetTaskRequest(id=task_id)
+        task = await self._call(session, agent_id, lambda to, context: to.get_task(request, context=context))
+        return Reply(agent_id, task)
+
+    async def cancel(self, session: SessionToken, agent_id: str, task_id: str) -> Reply:
+        request = CancelTaskRequest(id=task_id)
+        task = await self._call(
+            session, agent_id, lambda to, context: to.cancel_task(request, context=context)
+        )
+        return Reply(agent_id, task)
+
+    async def tasks(self, session: SessionToken, agent_id: str, context_id: str | None = None) -> list[Reply]:
+        """The user's 50 latest tasks with this agent, newest first."""
+        request = ListTasksRequest(context_id=context_id, include_artifacts=True)
+        page = await self._call(
+            session, agent_id, lambda to, context: to.list_tasks(request, context=context)
+        )
+        return [Reply(agent_id, task) for task in page.tasks]
+
+    async def _call(
+        self,
+        session: SessionToken,
+        agent_id: str,
+        request: Callable[[Client, ClientCallContext], Awaitable[T]],
+        *,
+        streaming: bool = False,
+    ) -> T:
+        async def attempt() -> T:
+            card = await self._discovery.known(agent_id)
+            headers = await self._keyring.headers(session, agent_id)
+            inject(headers)
+            client = (self._streaming if streaming else self._blocking).create(card)
+            with self._explained(agent_id):
+                return await request(client, ClientCallContext(service_parameters=headers))
+
+        try:
+            return await self.loop.call(attempt())
+        except NotAuthenticated:
+            # A refused request did nothing, so it is safe to send again. The agent may have a new scheme.
+            self._keyring.discard(session, agent_id)
+        return await self.loop.call(attempt())
+
+    async def _next(self, events: AsyncGenerator[StreamResponse], agent_id: str) -> StreamResponse | None:
+        with self._explained(agent_id):
+            return await anext(events, None)
+
+    @contextmanager
+    def _explained(self, agent_id: str) -> Iterator[None]:
+        """The SDK reports an HTTP refusal without its reason, and the reason is what a student needs."""
+        try:
+            yield
+        except A2AError as error:
+            cause = error.__cause__
+            if isinstance(cause, httpx2.HTTPStatusError):
+                raise problem_from(cause.response.status_code, cause.response.content) from None
+            if isinstance(cause, httpx2.TransportError):
+                raise Unreachable(self._base_url) from None
+            raise A2ARequestFailed(f"{agent_id} answered: {error}") from None
+
+
+def _request(text: str, context_id: str | None, task_id: str | None) -> SendMessageRequest:
+    message = new_text_message(text, context_id=context_id, task_id=task_id, role=Role.ROLE_USER)
+    return SendMessageRequest(message=message)
+
+
+async def _close(events: AsyncGenerator[StreamResponse]) -> None:
+    await events.aclose()

@@ -1,0 +1,71 @@
+"""One agent as an ASGI app: JSON-RPC and REST, in protocol 1.0 and 0.3.
+
+The SDK does not enforce a card's security schemes, so the app goes behind a `Guard`.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+
+from a2a.plugins import SequentialPluginManager
+from a2a.plugins.otel import OpenTelemetryPlugin
+from a2a.server.agent_execution import AgentExecutor, RequestContext, RequestContextBuilder
+from a2a.server.context import ServerCallContext
+from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.server.routes import create_jsonrpc_routes, create_rest_routes
+from a2a.server.tasks import TaskStore
+from a2a.types import AgentCard, SendMessageRequest, Task
+from a2a.utils.errors import InvalidParamsError
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+from lib.web.routing import app_of
+
+MAX_MESSAGE_BYTES = 512 * 1024
+MAX_CONTEXT_ID = 200
+# A task that waits for its user longer than this leaves memory. The answer finds it in the store.
+WAITING_SECONDS = 10
+STATUS_ON_ARRIVAL = "status on arrival"
+
+
+@asynccontextmanager
+async def running(
+    card: AgentCard, path: str, executor: AgentExecutor, store: TaskStore
+) -> AsyncIterator[ASGIApp]:
+    handler = DefaultRequestHandler(
+        executor,
+        store,
+        card,
+        request_context_builder=_Arrivals(store),
+        interrupted_task_timeout=WAITING_SECONDS,
+        plugins=SequentialPluginManager(OpenTelemetryPlugin()),
+    )
+    routes = [
+        *create_jsonrpc_routes(handler, path, enable_v0_3_compat=True),
+        *create_rest_routes(handler, path_prefix=path, enable_v0_3_compat=True),
+    ]
+    async with aclosing(handler):
+        # The one that is no Route serves tenants, of which we have none.
+        yield app_of(*(route for route in routes if isinstance(route, Route)))
+
+
+class _Arrivals(RequestContextBuilder):
+    """Refuses a message past the limits, and notes what its task was saying when it came."""
+
+    def __init__(self, store: TaskStore) -> None:
+        self._store = store
+
+    async def build(
+        self,
+        context: ServerCallContext,
+        params: SendMessageRequest | None = None,
+        task_id: str | None = None,
+        context_id: str | None = None,
+        task: Task | None = None,
+    ) -> RequestContext:
+        if params and params.message.ByteSize() > MAX_MESSAGE_BYTES:
+            raise InvalidParamsError(f"The message is larger than the limit of {MAX_MESSAGE_BYTES >> 10} KB.")
+        if context_id and len(context_id) > MAX_CONTEXT_ID:
+            raise InvalidParamsError(f"The context id is longer than the limit of {MAX_CONTEXT_ID}.")
+        if task_id and (stored := await self._store.get(task_id, context)):
+            context.state[STATUS_ON_ARRIVAL] = stored.status
+        return RequestContext(context, params, task_id, context_id, task)
