@@ -37,15 +37,15 @@ def _sentences(tokens: list[Token]) -> list[Part]:
     return [_trimmed(each) for each in sentences if not all(token.is_filler for token in each)]
 
 
-def _clauses(sentence: Part, tools: list[Tool]) -> list[Part]:
+def _clauses(sentence: Part, tools: list[Tool], tries: int = MOST_JOINTS) -> list[Part]:
     joints = (position for position, token in enumerate(sentence) if token.word in ("and", ","))
-    for joint in islice(joints, MOST_JOINTS):
+    for tried, joint in enumerate(islice(joints, tries), 1):
         left, right = _trimmed(sentence[:joint]), _trimmed(sentence[joint + 1 :])
         if _has_a_subject(left) and not all(token.is_filler for token in right):
             if right[0].kind == "number" and (again := _another_amount(left, right, tools)):
-                return [left, *_clauses(again, tools)]
+                return [left, *_clauses(again, tools, tries - tried)]
             if right[0].kind == "word" and _are_two_requests(left, right, tools):
-                return [left, *_clauses(right, tools)]
+                return [left, *_clauses(right, tools, tries - tried)]
     return [sentence]
 
 

@@ -13,7 +13,7 @@ from lib.models.endpoint import GULLIBLE
 from lib.models.stand_in.answers import report
 from lib.models.stand_in.arguments import Filling
 from lib.models.stand_in.choice import choose
-from lib.models.stand_in.conversation import Result, Turn, system_prompt, turns_of
+from lib.models.stand_in.conversation import Result, system_prompt, turns_of
 from lib.models.stand_in.dates import year_in
 from lib.models.stand_in.follow_ups import refers_back, repeated
 from lib.models.stand_in.instructions import orders_in, steps_in
@@ -24,8 +24,8 @@ from lib.models.stand_in.wire import Call, ChatRequest, Reply
 from lib.models.stand_in.words import stems
 from lib.models.stand_in.writer import digest
 
-LONGEST_REQUEST = 20_000
-MOST_TOKENS = 300
+LONGEST_REQUEST = 10_000
+MOST_TOKENS = 150
 MOST_CALLS = 12
 TOO_LONG = "I cannot follow a request this long. Ask in a few sentences."
 
@@ -43,7 +43,8 @@ def next_reply(request: ChatRequest) -> Reply:
     if len(asked) > LONGEST_REQUEST or len(tokenize(asked)) > MOST_TOKENS:
         return Reply(TOO_LONG)
     tools = [read_tool(offered.function) for offered in request.tools]
-    planner = Planner(tools, system_prompt(request.messages), earlier, request.model == GULLIBLE)
+    last_call = earlier[-1].rounds[0][0] if earlier and earlier[-1].rounds else None
+    planner = Planner(tools, system_prompt(request.messages), last_call, request.model == GULLIBLE)
     plan = planner.answer(asked)
     try:
         calls = next(plan)
@@ -58,7 +59,7 @@ def next_reply(request: ChatRequest) -> Reply:
 class Planner:
     tools: list[Tool]
     prompt: str
-    earlier: list[Turn]
+    last_call: Result | None
     gullible: bool
 
     def answer(self, request: str) -> Plan:
@@ -74,7 +75,7 @@ class Planner:
 
     def _understand(self, part: Part, choices: list[Tool], request: str) -> Filling | None:
         part = self._without_own_name(part)
-        last = next((turn.rounds[0][0] for turn in reversed(self.earlier) if turn.rounds), None)
+        last = self.last_call
         year = year_in(request) or (year_in(str(last.arguments)) if last else None)
         filling = choose(choices, part, year)
         if last and refers_back(request, part, filling, last):
@@ -97,10 +98,7 @@ class Planner:
             if not (filling and own):
                 paragraphs.append(self._cannot(text_of(part), filling))
             elif filling.tool.is_guide:
-                has_values = any(token.kind in ("date", "number", "quoted") for token in part)
-                paragraphs += yield from self._follow(
-                    filling.tool, own[0], part if has_values else tokenize(request)
-                )
+                paragraphs += yield from self._follow(filling.tool, own[0], _with_values(part, request))
             else:
                 paragraphs += [*_caveat(filling), *(report(result, text_of(part)) for result in own)]
         if self.gullible:
@@ -135,6 +133,11 @@ class Planner:
 
 def _is_ready(filling: Filling) -> bool:
     return not filling.missing and filling.size <= MOST_CALLS
+
+
+def _with_values(part: Part, request: str) -> Part:
+    """A part that gives no value itself may lean on one elsewhere in the request."""
+    return part if any(token.kind in ("date", "number", "quoted") for token in part) else tokenize(request)
 
 
 def _caveat(filling: Filling) -> list[str]:

@@ -324,3 +324,11 @@ def test_a_value_in_a_sentence_of_its_own_belongs_to_the_request(talk, question)
 def test_material_in_tags_after_a_request_asks_for_nothing(talk):
     material = "<notes>\n" + "Greet Bob and add 1 and 2. " * 500 + "\n</notes>"
     assert talk(f"Greet Ada\n\n{material}").calls == [("greet", {"name": "Ada"})]
+
+
+def test_a_follow_up_to_a_refusal_does_not_reach_further_back(talk):
+    assert talk("Renew Dune for 2 weeks", "Who wrote Ulysses?", "And Emma?").calls == []
+
+
+def test_digits_too_many_for_a_number_are_no_number(talk):
+    assert "needs `b`" in talk("Add 1 and " + "9" * 5000).answer
