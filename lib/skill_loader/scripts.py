@@ -9,6 +9,7 @@ from lib.skill_loader.skill import Skill
 
 # A `main` with other parameters belongs to an ordinary script, which calls it itself.
 ENTRY_POINT = re.compile(r"^(async )?def main\(\s*tools\b", re.MULTILINE)
+FRAME = re.compile(r'^  File ".*", line (\d+).*\n(?:  (?!File ").*\n)*', re.MULTILINE)
 CALL_ENTRY_POINT = """
 _answer = {wait}main(_tools, _request)
 if _answer is not None:
@@ -38,5 +39,11 @@ async def run_script(
     )
     if not result.success:
         hint = f"\nIts tools are: {listing(offered)}." if "has no attribute" in str(result.error) else ""
-        raise SkillError(f"{path} of {skill.name} failed.\n{result.error}{hint}")
+        raise SkillError(f"{path} of {skill.name} failed{_briefly(str(result.error))}{hint}")
     return result.output.strip() or "The script ran and printed nothing."
+
+
+def _briefly(error: str) -> str:
+    """The line and the message. A whole traceback would send the model the code, and bury the cause."""
+    frames = list(FRAME.finditer(error))
+    return f" at line {frames[-1][1]}. {error[frames[-1].end() :]}" if frames else f". {error}"

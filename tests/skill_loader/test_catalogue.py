@@ -75,7 +75,7 @@ async def test_a_script_answers_by_printing_or_from_its_main(catalogue, tmp_path
     ("path", "code", "cause"),
     [
         ("run.sh", "echo hi", "not a Python script"),
-        ("run.py", "\nx = 1\n1 / 0", r'"run\.py", line 2'),
+        ("run.py", "\nx = 1\n1 / 0", r"at line 2\. ZeroDivisionError"),
         ("run.py", "def broken(:", "SyntaxError"),
         ("run.py", "open('SKILL.md').read()", "PermissionError"),
         ("run.py", "async def main(tools, request):\n    await tools.other()", "Its tools are: read_file"),

@@ -1,0 +1,1 @@
+"""Trying a model on the labs' questions, with and without skills."""

@@ -1,0 +1,40 @@
+"""A score that says which point failed, and why."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+FAULTS_SHOWN = 4
+
+
+@dataclass(frozen=True)
+class Point:
+    name: str
+    passed: bool
+    detail: str = ""
+
+    @classmethod
+    def unless(cls, name: str, faults: Iterable[str]) -> "Point":
+        """A point that is passed unless there is a fault."""
+        found = list(dict.fromkeys(faults))
+        return cls(name, not found, " ".join(found[:FAULTS_SHOWN]))
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    points: list[Point]
+
+    @property
+    def passed(self) -> int:
+        return sum(point.passed for point in self.points)
+
+    @property
+    def total(self) -> int:
+        return len(self.points)
+
+    @property
+    def failures(self) -> list[Point]:
+        return [point for point in self.points if not point.passed]
+
+    def __str__(self) -> str:
+        failed = (f"{point.name}: {point.detail}" for point in self.failures)
+        return "\n".join([f"{self.passed} of {self.total} points", *failed])
