@@ -16,11 +16,12 @@ from langgraph.types import Command, Interrupt
 from lib import tracing
 from lib.errors import WorkshopError
 from lib.figures import unsupported
-from lib.identity import SessionToken
+from lib.identity import SessionToken, redact
 from lib.identity.names import checked_name
 from lib.models.endpoint import STAND_INS
 from lib.runs.guardrails import (
     STEP_LIMIT,
+    last_turns,
     out_of_steps,
     this_turn,
     with_broken_calls_answered,
@@ -50,6 +51,7 @@ async def ask(
     """
     if not isinstance(question, str) or not question.strip() or len(question) > MAX_QUESTION_CHARACTERS:
         raise WorkshopError(f"A question is a text of 1 to {MAX_QUESTION_CHARACTERS:,} characters.")
+    question = redact(question)
     turn = _Turn(agent, user, thread, on_step)
     if thread is not None:
         await turn.recall()
@@ -117,7 +119,11 @@ class _Turn:
         return run
 
     async def _follow(self, start: Any) -> None:
-        stream = self._agent.astream(start, self._config, stream_mode="values")
+        # One checkpoint will do, unless a crash could make an approved call look as if it still waited.
+        once = self._agent.checkpointer and not isinstance(start, Command)
+        stream = self._agent.astream(
+            start, self._config, stream_mode="values", durability="exit" if once else None
+        )
         try:
             async with aclosing(cast(AsyncGenerator[dict[str, Any]], stream)) as states:
                 async for state in states:
@@ -168,7 +174,11 @@ class _Turn:
 
 def _replacing(history: list[AnyMessage], question: HumanMessage) -> dict[str, Any]:
     """The graph's input. The history is written afresh, in case the last turn was cut off."""
-    afresh = [RemoveMessage(REMOVE_ALL_MESSAGES), *with_every_call_answered(history)] if history else []
+    afresh = (
+        [RemoveMessage(REMOVE_ALL_MESSAGES), *with_every_call_answered(last_turns(history))]
+        if history
+        else []
+    )
     return {"messages": [*afresh, question]}
 
 

@@ -9,6 +9,7 @@ from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResp
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
 MAX_MODEL_CALLS = 15
+REMEMBERED_TURNS = 20
 STEP_LIMIT = "I reached the step limit with no answer. Ask for one thing at a time, or try another model."
 NO_RESULT = "No result: the run ended before this call was made, or before it returned."
 
@@ -36,6 +37,12 @@ class Guardrails(AgentMiddleware[Any, Any]):
 def this_turn(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
     """What came after the user last spoke."""
     return list(takewhile(lambda message: not isinstance(message, HumanMessage), reversed(messages)))[::-1]
+
+
+def last_turns(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+    """The end of a conversation, which would otherwise outgrow the model's context."""
+    starts = [index for index, message in enumerate(messages) if isinstance(message, HumanMessage)]
+    return list(messages[starts[-REMEMBERED_TURNS] :] if len(starts) > REMEMBERED_TURNS else messages)
 
 
 def out_of_steps(messages: Sequence[AnyMessage]) -> bool:

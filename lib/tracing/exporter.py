@@ -15,8 +15,9 @@ from lib.tracing.destination import Destination, warn_once
 from lib.tracing.scrubbing import Scrubber, known_secrets
 from lib.web.loopback import client_options
 
-TIMEOUT_SECONDS = 10
+TIMEOUT_SECONDS = 5
 PATIENCE_SECONDS = 1
+SILENT = "does not answer. Check LANGFUSE_HOST"
 HEADERS = {
     "Content-Type": "application/x-protobuf",
     "Content-Encoding": "gzip",
@@ -48,15 +49,17 @@ class _Link:
     def __init__(self, destination: Destination) -> None:
         self.destination = destination
         self._answers = False
+        self._patience = PATIENCE_SECONDS
         self._secrets = {destination.secret_key}
         self._knock_in_background()
 
     def send(self, spans: Sequence[ReadableSpan]) -> bool:
-        self._knocking.join(PATIENCE_SECONDS)
+        self._knocking.join(self._patience)
+        self._patience = 0
         if self._answers:
             self._answers = self._post(self._encoded(spans))
             return self._answers
-        self._warn("does not answer. Check LANGFUSE_HOST")
+        self._warn(SILENT)
         if not self._knocking.is_alive():
             self._knock_in_background()
         return False
@@ -91,7 +94,7 @@ class _Link:
                 **client_options(to.url),
             )
         except (httpx2.HTTPError, httpx2.InvalidURL):
-            self._warn("does not answer. Check LANGFUSE_HOST")
+            self._warn(SILENT)
             return False
         if response.status_code in (401, 403):
             self._warn("refuses the keys. Check LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY")

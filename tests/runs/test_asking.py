@@ -9,6 +9,7 @@ from lib.agent_builder import build_inventory_agent
 from lib.errors import WorkshopError
 from lib.mcp_framework.tools import langchain_tools
 from lib.runs import MAX_MODEL_CALLS, PendingCall, Step, ask, resume
+from lib.runs.guardrails import REMEMBERED_TURNS
 from lib.runs.record import BY_STAND_IN, CUT_SHORT, NO_DATA
 from tests.support.model_server import Call, Reply, calls
 
@@ -195,3 +196,18 @@ async def test_a_slip_in_calling_ask_is_explained(stack):
         await ask(stack.chat_model(), "Hello?", "analyst_duc")
     with pytest.raises(WorkshopError, match="cannot name a user"):
         await ask(agent, "Hello?", "analyst_duc/t")
+
+
+async def test_a_token_pasted_into_a_question_does_not_reach_the_model(build, script, shop):
+    model = script("Hello.")
+    run = await ask(await build(), f"What is {shop.session.token}?", shop.session)
+    assert shop.session.token not in f"{model.requests} {run}"
+
+
+async def test_a_long_conversation_keeps_its_latest_turns(stack, script):
+    model = script("Yes.")
+    agent = create_agent(stack.chat_model(), checkpointer=InMemorySaver())
+    for turn in range(REMEMBERED_TURNS + 3):
+        await ask(agent, f"Turn {turn}", "analyst_duc", thread="t")
+    messages = model.requests[-1]["messages"]
+    assert messages[0]["content"] == "Turn 2" and len(messages) == 2 * REMEMBERED_TURNS + 1

@@ -75,3 +75,12 @@ async def test_a_writer_that_calls_a_tool_gives_a_message_and_no_blank(stack, sc
     script(calls("sales"))
     run = await ask(await build_writer_agent(stack.chat_model()), "Write.", "analyst_duc")
     assert "empty answer" in run.answer
+
+
+async def test_an_agent_with_skills_writes_a_report_whose_figures_all_have_a_source(stack, login):
+    session = login("analyst_duc")
+    skills = stack.skills_for(session)
+    agent = await build_analytics_agent(stack.connect(session), stack.chat_model(), skills=skills)
+    run = await ask(agent, "Write the KPI report for 2026-12.", session)
+    assert run.steps[0].tool == "activate_skill"
+    assert "%" in run.answer and run.unsupported == []

@@ -115,3 +115,13 @@ def test_wrong_keys_give_one_warning(play):
     with Collector(status=401) as collector:
         (warning,) = play(scenarios.two_runs, **collector.settings).stderr.splitlines()
     assert "refuses the keys" in warning and SECRET_KEY not in warning
+
+
+def test_a_supervised_request_is_one_trace_across_a2a_mcp_and_sql(play):
+    with Collector() as collector:
+        play(scenarios.a_supervised_request, **collector.settings)
+    assert collector.spans == collector.trace_of(scenarios.SQL)
+    path = collector.path_to(named(collector.spans, "sql"))
+    assert path[:2] == ["supervisor", "analytics_agent"] and "SendStreamingMessage" in path
+    assert path[-5:-3] == ["agent", "execute_sql"]
+    assert {span.user_id for span in collector.spans} == {"analyst_duc"}
