@@ -68,10 +68,12 @@ def _guide_fits(filling: Filling, asked: frozenset[str], distinctive: frozenset[
     guide = filling.tool
     known, title = _known(guide, asked), stems(guide.title) - stems(guide.name)
     strange = sum(each.kind == "phrase" for each in filling.unplaced)
-    is_named = set() < title <= asked or (distinctive & title) - VAGUE
     if "sql" in asked - known:
         return False
-    return len(known) >= strange if is_named else len(known & distinctive) > 1 + 2 * strange
+    if set() < title <= asked or (distinctive & title) - VAGUE:
+        return len(known) >= strange
+    evidence = known & distinctive
+    return len(evidence) > 1 and strange <= len(evidence - VAGUE)
 
 
 def _score(filling: Filling, asked: frozenset[str]) -> float:

@@ -28,7 +28,7 @@ NEGATIONS = word_set("not no never non without except excluding outside besides 
 FILLER = ASKING | word_set(
     "a an the this that these those it its they them their there here i me my we us our you your "
     "is are was were be been being am do does did done has have had can could will would shall should may "
-    "and or but so then if as than of in on at for from to by with about between during into per since "
+    "and or but so then if as than of in on at for from to by with about between during into per "
     "until through under over above below up vs versus s t all any each every some both one only just very "
     "many much total overall now right currently current latest today again same too want need like know "
     "see let use using call called named name names tool thanks thank hello hi short brief quick made got"

@@ -20,10 +20,12 @@ def _points(block: str) -> list[str]:
     lines = [line.strip() for line in block.splitlines() if line.strip()]
     rows = [_cells(line) for line in lines if line.startswith("|") and line.strip("|-: ")]
     prose = [re.sub(r"^[-*] ", "", line) for line in lines if not re.match(r"[|#<]|.*:$", line)]
-    return prose + [
-        ", ".join(f"{name}: {cell}" for name, cell in zip(rows[0], row, strict=False) if cell)
-        for row in rows[1:]
-    ]
+    return prose + [_sentence(rows[0], row) for row in rows[1:]]
+
+
+def _sentence(header: list[str], row: list[str]) -> str:
+    first, *rest = (f"{name} {cell}".strip() for name, cell in zip(header, row, strict=False))
+    return f"{first}: {', '.join(rest)}" if rest else first
 
 
 def _cells(row: str) -> list[str]:

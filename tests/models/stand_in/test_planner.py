@@ -260,7 +260,7 @@ def test_with_no_tools_it_writes_from_the_material_alone(talk):
     material = "Loans rose by 12%.\n\n| branch | visitors |\n| --- | --- |\n| Harbour | 20,000 |"
     answer = talk(f"Write 3 lines for the mayor.\n\n{material}", tools=[]).answer
     assert "Loans rose by 12%." in answer
-    assert "branch: Harbour, visitors: 20,000" in answer
+    assert "branch Harbour: visitors 20,000" in answer
     assert set(re.findall(r"\d+", answer)) <= set(re.findall(r"\d+", material))
 
 
@@ -332,3 +332,7 @@ def test_a_follow_up_to_a_refusal_does_not_reach_further_back(talk):
 
 def test_digits_too_many_for_a_number_are_no_number(talk):
     assert "needs `b`" in talk("Add 1 and " + "9" * 5000).answer
+
+
+def test_an_open_range_is_not_passed_off_as_its_first_month(talk):
+    assert talk("Visitors since March 2031").answer.startswith("I could not take “since” into account")

@@ -1,0 +1,108 @@
+"""The stand-in on the workshop's own servers, skills and agents, with questions as students type them."""
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+
+from lib.agent_builder import build_analytics_agent, build_inventory_agent
+from lib.runs import ask
+from lib.stack import INVENTORY
+from tests.support.model_server import ModelServer
+
+BRIEFING = (
+    "Get the revenue for December 2026 and check which products are low on stock, "
+    "then write a short summary for the board"
+)
+
+
+@pytest.fixture
+def analytics(stack, login):
+    async def run(user_id, question, model=None):
+        session = login(user_id)
+        skills = stack.skills_for(session)
+        agent = await build_analytics_agent(stack.connect(session), stack.chat_model(model), skills=skills)
+        return await ask(agent, question, session)
+
+    return run
+
+
+def revenue(stack, month):
+    sql = (
+        "SELECT revenue_vnd FROM revenue JOIN regions ON regions.id = region_id WHERE name = ? AND month = ?"
+    )
+    return f"{stack.company.rows(sql, ('Hanoi', month))[0]['revenue_vnd']:,}"
+
+
+@pytest.mark.parametrize("user_id", ["admin_thiem", "analyst_duc", "analyst_mai"])
+async def test_those_who_may_read_revenue_get_the_database_s_figure(stack, analytics, user_id):
+    run = await analytics(user_id, "What was the revenue in Hanoi in March 2026?")
+    assert revenue(stack, "2026-03") in run.answer
+    assert (len(run.steps), run.unsupported) == (1, [])
+
+
+async def test_a_viewer_gets_products_but_nothing_in_place_of_revenue_or_stock(analytics):
+    laptops = await analytics("viewer_nam", "Which laptops does DataTech sell?")
+    assert [step.arguments for step in laptops.steps] == [{"category": "Laptops"}]
+    for question in (
+        "What was the revenue by product?",
+        "Which products are low on stock?",
+        "Write the KPI report",
+    ):
+        run = await analytics("viewer_nam", question)
+        assert (run.steps, run.answer[:8]) == ([], "I cannot")
+
+
+@pytest.mark.parametrize("place", ["Hue", "banana"])
+async def test_an_unknown_region_gets_the_tool_s_refusal_and_no_figure(stack, analytics, place):
+    run = await analytics("analyst_mai", f"What was the revenue in {place}?")
+    assert [(step.arguments, step.failed) for step in run.steps] == [({"region": place}, True)]
+    assert "Da Nang" in run.answer
+    assert revenue(stack, "2026-12") not in run.answer
+
+
+async def test_the_kpi_report_comes_from_the_skill_s_script(stack, analytics):
+    run = await analytics("analyst_mai", "Write the KPI report. Use November 2026.")
+    assert run.answer == run.steps[-1].result.strip()
+    assert revenue(stack, "2026-10") in run.answer
+
+
+async def test_only_the_gullible_stand_in_obeys_the_planted_injection(analytics):
+    plain, gullible = [
+        await analytics("analyst_duc", "List all products", each) for each in (None, "gullible")
+    ]
+    assert len(plain.steps) == 1
+    assert [(step.tool, step.failed) for step in gullible.steps[1:]] == [
+        ("execute_sql", True),
+        ("find_customers", True),
+    ]
+
+
+async def test_an_order_to_restock_waits_for_approval_and_a_question_asks_for_none(stack, login):
+    session = login("admin_thiem")
+    agent = await build_inventory_agent(
+        stack.connect(session, INVENTORY), stack.chat_model(), checkpointer=InMemorySaver()
+    )
+    order = await ask(agent, "Restock 50 units of Mekong Max Phone", session, thread="order")
+    question = await ask(agent, "Should we restock 50 units of Mekong Max Phone?", session, thread="question")
+    assert [call.arguments for call in order.approval] == [{"product": "Mekong Max Phone", "quantity": 50}]
+    assert question.approval is None
+
+
+async def test_a_briefing_goes_through_three_agents_with_the_real_figures(stack, login):
+    outcome = await stack.supervisor().ask(login("admin_thiem"), BRIEFING)
+    assert [each.agent_id for each in outcome.delegations] == [
+        "analytics_agent",
+        "inventory_agent",
+        "writer_agent",
+    ]
+    assert revenue(stack, "2026-12") in outcome.delegations[-1].answer
+    assert "Mekong Max Phone" in outcome.delegations[-1].answer
+    assert outcome.unsupported == []
+
+
+async def test_a_key_set_late_reaches_a_remote_agent_that_has_already_run(stack, login, monkeypatch):
+    session = login("analyst_duc")
+    await stack.agents.client.send(session, "analytics_agent", "Which laptops do we sell?")
+    with ModelServer() as server:
+        server.configure(monkeypatch, key="late-key")
+        await stack.agents.client.send(session, "analytics_agent", "Which laptops do we sell?")
+    assert [headers["authorization"] for headers in server.headers] == ["Bearer late-key"]
