@@ -13,19 +13,21 @@ from lib.errors import listing
 Row = dict[str, Any]
 
 
-def products_matching(company: Company, search: str | None = None, category: str | None = None) -> list[Row]:
-    """Products whose SKU, name or category holds every word of `search`; failing that, their description."""
-    products = company.rows("SELECT * FROM products ORDER BY id")
-    if category and category.strip().lower() not in ("", "all"):
-        products = _in_category(products, category)
+def products_matching(
+    company: Company, search: str | None, category: str | None = None, *, in_descriptions: bool = False
+) -> list[Row]:
+    """Products whose SKU, name and category hold every word of `search`. Descriptions are a last resort."""
+    products = _in_category(company.remember(_products), category)
     if not search or search.isspace():
         return products
-    wanted, index = stems(search), company.remember(_product_words)
-    for place in ("sku", "title", "everything"):
-        if wanted and (found := [row for row in products if _holds(index[row["id"]], place, wanted)]):
-            return found
-    names = listing(row["name"] for row in products)
-    raise NotUnderstood(f"No product matches {search!r:.80}. There is: {names}.")
+    wanted = stems(search)
+    found = [row for row in products if wanted <= row["title_words"]]
+    if in_descriptions and not found:
+        found = [row for row in products if wanted <= row["all_words"]]
+    if not wanted or not found:
+        names = listing(row["name"] for row in products)
+        raise NotUnderstood(f"No product matches {search!r:.80}. There is: {names}.")
+    return found
 
 
 def one_product(company: Company, search: str) -> Row:
@@ -40,6 +42,7 @@ def customers_matching(company: Company, name: str | None, region: str | None, l
     """Customers whose name holds every word of `name`, by name."""
     regions = [place.id for place in regions_named(region)]
     names = _names_with(company, name) if name and name.strip() else None
+    # The + keeps SQLite on the index of names, where it can stop at the limit.
     found = company.rows(
         f"""SELECT customers.name, email, phone, regions.name AS region
             FROM customers JOIN regions ON regions.id = region_id
@@ -53,28 +56,23 @@ def customers_matching(company: Company, name: str | None, region: str | None, l
     return found
 
 
-def _in_category(products: list[Row], category: str) -> list[Row]:
+def _in_category(products: list[Row], category: str | None) -> list[Row]:
+    if not category or category.strip().lower() in ("", "all"):
+        return products
+    wanted = stems(category)
     categories = {row["category"] for row in products}
-    wanted = " ".join(words(category)).removesuffix("y")
-    named = [name for name in categories if name.lower() in (wanted, f"{wanted}s", f"{wanted}ies")]
+    named = {name for name in categories if stems(name) == wanted}
     if not named:
         raise NotUnderstood(f"{category!r:.80} is not a category. Give one of: {listing(categories)}.")
     return [row for row in products if row["category"] in named]
 
 
-def _holds(places: dict[str, frozenset[str]], place: str, wanted: frozenset[str]) -> bool:
-    return wanted == places[place] if place == "sku" else wanted <= places[place]
-
-
-def _product_words(company: Company) -> dict[int, dict[str, frozenset[str]]]:
-    return {
-        row["id"]: {
-            "sku": stems(row["sku"]),
-            "title": stems("{sku} {name} {category}".format_map(row)),
-            "everything": stems("{sku} {name} {category} {description}".format_map(row)),
-        }
-        for row in company.rows("SELECT * FROM products")
-    }
+def _products(company: Company) -> list[Row]:
+    products = company.rows("SELECT * FROM products ORDER BY id")
+    for row in products:
+        row["title_words"] = stems(f"{row['sku']} {row['name']} {row['category']}")
+        row["all_words"] = row["title_words"] | stems(row["description"])
+    return products
 
 
 def _names_with(company: Company, name: str) -> list[str]:

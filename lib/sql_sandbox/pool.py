@@ -29,7 +29,7 @@ class Worker:
     def __init__(self, database: Path) -> None:
         # -I and -S leave out site-packages, which makes the start several times quicker.
         self.process = subprocess.Popen(
-            [sys.executable, "-I", "-S", WORKER_SCRIPT, database.as_uri()],
+            [sys.executable, "-I", "-S", WORKER_SCRIPT, database, database.as_uri()],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -31,7 +31,7 @@ class SqlSandbox:
     ) -> None:
         if min(timeout, max_rows, max_bytes) <= 0:
             raise ValueError("timeout, max_rows and max_bytes must be above zero.")
-        self.path = Path(path).resolve()
+        self.path = Path(path).absolute()
         self.timeout = timeout
         self.max_rows = max_rows
         self.max_bytes = max_bytes
@@ -45,7 +45,7 @@ class SqlSandbox:
         if len(sql) > MAX_SQL_CHARACTERS:
             raise QueryRefused(f"The query is longer than {MAX_SQL_CHARACTERS:,} characters. Shorten it.")
         allowed = frozenset(tables)
-        outcome, detail = self._ask(sql, allowed)
+        outcome, detail = self._ask(sql.strip("; \t\r\n"), allowed)
         if outcome == "denied":
             raise QueryDenied(f"{detail} You may run one SELECT over: {listing(allowed)}.")
         if outcome == "failed":

@@ -7,6 +7,7 @@ authorizer alone would not do: it is never asked about columns joined by USING o
 
 import faulthandler
 import marshal
+import os
 import signal
 import sqlite3
 import sys
@@ -14,13 +15,17 @@ from contextlib import suppress
 
 # Python copies each row that SQLite holds. Twice this and the interpreter stay under 256 MB.
 HEAP_BYTES = 100_000_000
+PROCESS_BYTES = 240_000_000
 VALUE_BYTES = 16_000_000
+COLUMN_NAME_CHARACTERS = 100_000
 MAX_MODELS = 16
 
 READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_RECURSIVE, sqlite3.SQLITE_FUNCTION)
 # These reach code, memory addresses or a table that is named in a string.
 UNSAFE_FUNCTIONS = ("load_extension", "fts3_tokenizer", "rtreecheck")
 TABLE_FUNCTIONS = ("json_each", "json_tree", "jsonb_each", "jsonb_tree", "generate_series")
+# They only choose how a refusal is worded. Any error refuses the query.
+SIGNS_OF_DENIAL = ("not authorized", "vtable constructor failed", "may not be", "one statement at a time")
 
 Row = tuple[object, ...]
 Result = tuple[list[str], list[Row], bool]
@@ -35,6 +40,8 @@ class Model:
 
     def __init__(self, real: sqlite3.Connection, tables: frozenset[str]) -> None:
         self.connection = connect(":memory:")
+        # EXPLAIN shows a BLOB literal as if it were text.
+        self.connection.text_factory = lambda text: text.decode("utf-8", "replace")
         # A table of the file's own takes the place of the function with its name.
         functions = [name for name in TABLE_FUNCTIONS if not definitions(real, name)]
         self.readable: set[object] = set()
@@ -50,9 +57,9 @@ class Model:
             program = self._compile(sql)
         except sqlite3.DatabaseError as error:
             if str(error).startswith("no such table"):
-                raise Denied(f"There is {error!s:.200}, among those open to you.") from None
-            if "not authorized" in str(error) or str(error).startswith("vtable constructor failed"):
-                raise Denied("That is more than a read of your tables.") from None
+                raise Denied(f"You have {error!s:.200}.") from None
+            if any(sign in str(error) for sign in SIGNS_OF_DENIAL):
+                raise Denied("That is more than one read of your tables.") from None
             raise
         if not any(opcode == "ResultRow" for opcode, _ in program):
             raise Denied("That is not a SELECT.")
@@ -87,7 +94,8 @@ class Model:
 class Reader:
     """The real file, and a model for each set of tables that has been asked for lately."""
 
-    def __init__(self, uri: str) -> None:
+    def __init__(self, uri: str, inode: int) -> None:
+        self.inode = inode
         self.connection = connect(f"{uri}?mode=ro")
         self.connection.execute("PRAGMA query_only = ON")
         self.models: dict[tuple[int, frozenset[str]], Model] = {}
@@ -116,7 +124,8 @@ class Reader:
 
 
 def connect(uri: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(uri, uri=True, isolation_level=None, cached_statements=16)
+    # A cached statement would keep memory that the next caller needs.
+    connection = sqlite3.connect(uri, uri=True, isolation_level=None, cached_statements=0)
     connection.execute(f"PRAGMA hard_heap_limit = {HEAP_BYTES}")
     connection.execute("PRAGMA temp_store = MEMORY")
     connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, VALUE_BYTES)
@@ -148,6 +157,8 @@ def quoted(name: str) -> str:
 
 def fetch(cursor: sqlite3.Cursor, max_rows: int, max_bytes: int) -> Result:
     columns = [column[0] for column in cursor.description]
+    if sum(map(len, columns)) > COLUMN_NAME_CHARACTERS:
+        raise ValueError("its column names are too long. Give them short ones with AS.")
     rows: list[Row] = []
     for row in cursor:
         max_bytes -= sum(len(value) if isinstance(value, bytes | bytearray) else 8 for value in row)
@@ -161,23 +172,33 @@ def decoded(value: object) -> object:
     return value.decode("utf-8", "replace") if isinstance(value, bytearray) else value
 
 
-def serve(uri: str) -> None:
+def serve(path: str, uri: str) -> None:
     """Answer requests until the parent closes the pipe, as it does when it dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on.
-    reader = None
+    if sys.platform == "linux":
+        import resource
+
+        # A second line of defence, where the system offers one. A lower limit is left alone.
+        with suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_DATA, (PROCESS_BYTES, PROCESS_BYTES))
+    reader: Reader | None = None
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         seconds, *request = marshal.load(sys.stdin.buffer)
         # This watchdog is a C thread: it ends the process whatever SQLite or Python is doing.
         faulthandler.dump_traceback_later(seconds, exit=True)
         reply: tuple[str, object]
         try:
-            reader = reader or Reader(uri)
+            inode = os.stat(path).st_ino  # noqa: PTH116 (pathlib is slow to import)
+            if not reader or reader.inode != inode:
+                reader = Reader(uri, inode)
             reply = "done", reader.query(*request)
         except Denied as denial:
             reply = "denied", str(denial)
         except MemoryError:
             reader = None
             reply = "failed", "The query needs too much memory. Sort, group or build fewer values."
+        except OSError as error:
+            reply = "failed", f"Cannot open the database: {error}."
         except (sqlite3.Error, ValueError) as error:
             reply = "failed", f"SQLite cannot run the query: {error!s:.500}"
         faulthandler.cancel_dump_traceback_later()
@@ -186,4 +207,4 @@ def serve(uri: str) -> None:
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1])
+    serve(*sys.argv[1:])

@@ -3,11 +3,15 @@
 The tools are `async` because each read takes microseconds: a thread would cost more than it saves.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
+from mcp import MCPError, types
 from pydantic import BaseModel
 
 from lib.datatech.company import Company
+from lib.datatech.errors import NotUnderstood
 from lib.datatech.lookup import customers_matching, one_product, products_matching
 from lib.datatech.months import months_between
 from lib.datatech.products import CATEGORIES
@@ -79,7 +83,7 @@ def analytics_server(name: str, company: Company) -> ScopedServer:
 
     @server.tool(scope="revenue:read", annotations=READ_ONLY)
     async def query_revenue(month: Month = None, until: Until = None, region: RegionName = None) -> Revenue:
-        """Revenue (sales) in VND and the number of orders, by region and month, with the total."""
+        """Revenue (sales, how much we sell and sold) in VND and the number of orders, by region and month."""
         first, last = months_between(month, until)
         regions = {place.name for place in regions_named(region)}
         found = company.rows(
@@ -95,27 +99,39 @@ def analytics_server(name: str, company: Company) -> ScopedServer:
     @server.tool(scope="products:read", annotations=READ_ONLY)
     async def list_products(category: Category = None, search: Search = None) -> Products:
         """The catalogue of products that we sell, with each one's price and description."""
-        return Products(products=[Product(**row) for row in products_matching(company, search, category)])
+        found = products_matching(company, search, category, in_descriptions=True)
+        return Products(products=[Product(**row) for row in found])
 
     @server.tool(scope="customers:read", annotations=READ_ONLY)
     async def find_customers(name: CustomerName = None, region: RegionName = None) -> Customers:
-        """Find customers and their contact details: email and phone. `truncated` says if there are more."""
+        """Find customers, with their email and phone. `truncated` says that the list was cut short."""
         found = [Customer(**row) for row in customers_matching(company, name, region, MAX_CUSTOMERS + 1)]
         return Customers(customers=found[:MAX_CUSTOMERS], truncated=len(found) > MAX_CUSTOMERS)
 
     @server.prompt(scope="revenue:read")
     async def revenue_review(month: Month = None) -> str:
         """Review a period's revenue, region by region."""
-        first, last = months_between(month, None)
+        with _as_invalid_params():
+            first, last = months_between(month, None)
         period = first if first == last else f"{first} to {last}"
         return f"What was the revenue by region in {period}? Name the strongest region and the weakest."
 
     @server.prompt(scope="products:read")
     async def product_pitch(product: str) -> str:
         """Pitch one product to a customer."""
-        name = one_product(company, product)["name"]
+        with _as_invalid_params():
+            name = one_product(company, product)["name"]
         return f'Look up the product "{name}" and pitch it in two sentences, with its price.'
 
     add_sql_tool(server, "execute_sql", company)
     add_resources(server)
     return server
+
+
+@contextmanager
+def _as_invalid_params() -> Iterator[None]:
+    """From a prompt, the SDK reports any other exception as an internal error, without its text."""
+    try:
+        yield
+    except NotUnderstood as error:
+        raise MCPError(types.INVALID_PARAMS, str(error)) from None

@@ -71,7 +71,7 @@ def add_sql_tool(server: ScopedServer, name: str, company: Company) -> None:
         lambda: asyncio.Semaphore(QUERIES_AT_ONCE_PER_USER)
     )
     description = (
-        "Run one read-only SQL SELECT (SQLite) over the tables in datatech://schema, when no other tool fits. "
+        "Run one read-only SQL SELECT (SQLite) on the tables in datatech://schema, if no other tool fits. "
         f"At most {MAX_SQL_ROWS} rows come back; `truncated` says if some were cut."
     )
 

@@ -48,7 +48,7 @@ def inventory_server(name: str, company: Company, restocks: Database) -> ScopedS
 
     @server.tool(scope="products:read", annotations=READ_ONLY)
     async def stock_summary(product: ProductFilter = None, low_only: LowOnly = False) -> Stock:
-        """Inventory: how many units of each product are left in stock, and which are low or running out."""
+        """Inventory: how many units are left in stock, and which are low, running out or need a restock."""
         levels = [
             StockLevel(**row, low=row["stock"] <= row["reorder_level"])
             for row in products_matching(company, product)
