@@ -170,7 +170,9 @@ class Source:
             for block, branch in chosen.items():
                 for line in range(block.lineno, self._block_end(block) + 1):
                     del cut[line]
-                cut |= dict.fromkeys(branch.lines, indent + branch.body[0].col_offset - block.col_offset)
+                written = [line for line in branch.lines if self.lines[line - 1].strip()]
+                deeper = branch.body[0].col_offset - block.col_offset
+                cut |= dict.fromkeys(range(written[0], written[-1] + 1), indent + deeper)
             return self._dedented(cut, code)
 
         solved = {block: branches[-1] for block, branches in blocks.items()}
@@ -263,9 +265,10 @@ def _refuse_strays(code: list[ast.stmt], blocks: dict[ast.If, list[Branch]]) -> 
     bodies = [statement for branches in blocks.values() for branch in branches for statement in branch.body]
     inside_branches = set(_nodes(bodies))
     for node in _nodes(code):
-        if isinstance(node, ast.Call) and _callee(node) in (*MARKERS, "starter", "wrong"):
-            if node in inside_branches or _end(node) not in headers:
-                raise SourceError(node.lineno, f"{_callee(node)}() cannot stand here")
+        if not isinstance(node, ast.Call) or _callee(node) not in (*MARKERS, "starter", "wrong"):
+            continue
+        if node in inside_branches or _end(node) not in headers:
+            raise SourceError(node.lineno, f"{_callee(node)}() cannot stand here")
 
 
 def _string_continuations(code: list[ast.stmt]) -> Iterator[range]:
@@ -350,7 +353,7 @@ def editions(source: Path) -> dict[Path, Json]:
     }
 
 
-def generate(source: Path, *, check: bool = False) -> bool:
+def refresh(source: Path, *, check: bool = False) -> bool:
     """Bring the notebooks up to date, or with `check` only look. Say whether all of them are."""
     all_current = True
     for path, fresh in editions(source).items():
@@ -370,7 +373,8 @@ def generate(source: Path, *, check: bool = False) -> bool:
     return all_current
 
 
-def main(source_file: str) -> None:
+def generate(source_file: str) -> None:
+    """The command line of the file that holds the labs."""
     parser = argparse.ArgumentParser(
         description="Write the labs' notebooks. An edited one is never replaced."
     )
@@ -378,7 +382,7 @@ def main(source_file: str) -> None:
     check = parser.parse_args().check
     source = Path(source_file).resolve()
     try:
-        all_current = generate(source, check=check)
+        all_current = refresh(source, check=check)
     except SourceError as error:
         sys.exit(f"{source.name}, {error}")
     except OSError as error:

@@ -59,10 +59,10 @@ class Execution:
         import nbformat
         from nbconvert import HTMLExporter
 
-        exporter = HTMLExporter(
+        exporter = HTMLExporter(  # type: ignore[no-untyped-call]
             raw_template=OFFLINE_PAGE, exclude_input_prompt=True, exclude_output_prompt=True
         )
-        notebook = nbformat.reads(json.dumps(self.notebook), as_version=4)
+        notebook = nbformat.reads(json.dumps(self.notebook), as_version=4)  # type: ignore[no-untyped-call]
         page, _ = exporter.from_notebook_node(notebook, {"metadata": {"name": self.path.stem}})
         handout = folder / f"{self.path.stem}.html"
         try:

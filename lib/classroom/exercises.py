@@ -26,7 +26,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Exercise:
-    """`check(stack, *answers)` raises `NotYet`, or returns a line of praise. `hints` go from gentle to plain."""
+    """`check(stack, *answers)` raises `NotYet`, or returns praise. `hints` go from gentle to plain."""
 
     id: str
     title: str

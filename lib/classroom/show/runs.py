@@ -24,7 +24,7 @@ def waterfall(run: "Run") -> Display:
 
 
 def side_by_side(panels: Mapping[str, Any]) -> Display:
-    """A panel for each label. It holds a display, a run, an outcome, a scorecard, text, or a list of these."""
+    """A panel for each label: a display, a run, an outcome, a scorecard, text, or a list of these."""
     return render("side_by_side", panels={label: _displays(value) for label, value in panels.items()})
 
 

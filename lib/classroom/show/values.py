@@ -34,8 +34,8 @@ def hidden(name: object, value: Any) -> Any:
         return value
     if "password" in str(name).lower():
         return "…"
-    scheme, secret = re.fullmatch(r"((?:Bearer|Basic) )?(.*)", value, re.I | re.S).groups("")  # type: ignore[union-attr]
-    return scheme + shorten(secret)
+    secret = re.sub(r"(?i)^(Bearer|Basic) ", "", value)
+    return value.removesuffix(secret) + shorten(secret)
 
 
 def plain(value: Any, depth: int = 0) -> Any:

@@ -1,0 +1,251 @@
+"""Every lab in `generate_notebooks.py`, in real kernels.
+
+Both editions of all labs run at once, each cell twice, on the worst laptop that a class has brought.
+"""
+
+import json
+import os
+import pickle
+import shutil
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
+from socketserver import BaseRequestHandler, ThreadingTCPServer
+
+import nbformat
+import psutil
+import pytest
+from filelock import FileLock
+
+import nb_common
+from lib.classroom.execution import execute
+from lib.identity.credential import redact
+from lib.workspace import MARKER, Workspace
+from nb_common import Cell
+
+ROOT = Workspace.shipped().root
+LABS = {lab.name: lab for lab in nb_common.read_labs(ROOT / MARKER)}
+EDITIONS = nb_common.editions(ROOT / MARKER)
+RUNS = [(name, edition) for name in LABS for edition in ("student", "solutions")]
+EXERCISES = list(
+    dict.fromkeys(
+        (lab.name, cell.exercise_id) for lab in LABS.values() for cell in lab.cells if cell.exercise_id
+    )
+)
+WRONG_ANSWERS = [
+    (lab.name, cell.exercise_id, words)
+    for lab in LABS.values()
+    for cell in lab.cells
+    for words, _ in cell.wrong_answers
+]
+
+BAD_LAPTOP = """
+def _spoil():
+    import asyncio, io, locale, sys, warnings
+
+    def no_descriptor(stream):
+        raise io.UnsupportedOperation("fileno")
+
+    def no_subprocess(*arguments, **options):
+        raise NotImplementedError("As in Jupyter on Windows.")
+
+    def no_network(event, arguments):
+        host = {"socket.getaddrinfo": lambda: arguments[0], "socket.connect": lambda: arguments[1][0]}
+        if event in host and host[event]() not in ("127.0.0.1", b"127.0.0.1", "localhost", "::1"):
+            print("Tried to reach", host[event](), file=sys.stderr)
+            raise OSError("There is no network.")
+
+    type(sys.stderr).fileno = no_descriptor
+    asyncio.BaseEventLoop.subprocess_exec = asyncio.BaseEventLoop.subprocess_shell = no_subprocess
+    sys.addaudithook(no_network)
+    locale.setlocale(locale.LC_CTYPE, "C")
+    assert io.TextIOWrapper(io.BytesIO()).encoding.lower() != "utf-8"
+    warnings.simplefilter("default")
+
+_spoil()
+"""
+SURROUNDINGS = """{
+    "root": str(lab.stack.workspace.root),
+    "state": str(lab.stack.host.state.path),
+    "exercises": list(lab.exercises),
+    "processes": [
+        [each.pid, each.create_time()]
+        for kernel in [__import__("psutil").Process()]
+        for each in [kernel, *kernel.children(recursive=True)]
+    ],
+}"""
+
+
+def probe(key, expression):
+    """A cell that reports a value to the test."""
+    return f"print('PROBE', __import__('json').dumps([{key!r}, {expression}]))"
+
+
+def verdict_probe(key, exercise_id):
+    return probe(key, f"vars(lab.verdicts[{exercise_id!r}])")
+
+
+def script(lab, edition):
+    """The code of an edition, twice over. In the solutions, each exercise is first answered wrongly."""
+    yield BAD_LAPTOP
+    for cell in (cell for cell in lab.cells if cell.kind == "code"):
+        exercise = [each for each in lab.cells if cell.exercise_id and each.exercise_id == cell.exercise_id]
+        if edition == "solutions" and exercise and cell is exercise[0]:
+            yield from wrong_attempts(exercise)
+        yield from [cell.solution if edition == "solutions" else cell.starter] * 2
+        if exercise and cell is exercise[-1]:
+            yield verdict_probe(cell.exercise_id, cell.exercise_id)
+    yield probe("surroundings", SURROUNDINGS)
+
+
+def wrong_attempts(exercise):
+    yield "lab.strict = False"
+    for cell in exercise:
+        for words, code in cell.wrong_answers:
+            yield from (code if each is cell else each.solution for each in exercise)
+            yield verdict_probe(f"{cell.exercise_id} {words}", cell.exercise_id)
+    yield "lab.strict = True"
+
+
+@dataclass
+class Class:
+    root: Path
+    executions: dict
+    proxy_reached: bool
+
+    def outputs(self, name, edition):
+        cells = self.executions[name, edition].notebook["cells"]
+        return [output for cell in cells for output in cell["outputs"]]
+
+    def found(self, name, edition, key):
+        """Every value that a probe reported under this key."""
+        printed = "".join(output.get("text", "") for output in self.outputs(name, edition))
+        probes = [json.loads(line[6:]) for line in printed.splitlines() if line.startswith("PROBE ")]
+        values = [value for reported, value in probes if reported == key]
+        assert values, self.executions[name, edition].failure
+        return values
+
+
+@contextmanager
+def bad_gateway():
+    """A proxy that answers 502 to everything."""
+
+    class Refuse(BaseRequestHandler):
+        def handle(self):
+            self.server.requests.append(self.client_address)
+            self.request.sendall(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n")
+
+    with ThreadingTCPServer(("127.0.0.1", 0), Refuse) as proxy:
+        proxy.requests, proxy.url = [], f"http://127.0.0.1:{proxy.server_address[1]}"
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        try:
+            yield proxy
+        finally:
+            proxy.shutdown()
+
+
+def hold_class(root):
+    for folder in ("config", "skills"):
+        shutil.copytree(ROOT / folder, root / folder)
+    shutil.copy(ROOT / MARKER, root)
+    paths = [root / "notebooks" / f"{name}-{edition}.ipynb" for name, edition in RUNS]
+    for path, (name, edition) in zip(paths, RUNS, strict=True):
+        cells = [Cell("code", code, code) for code in script(LABS[name], edition)]
+        nb_common.write(path, nb_common.build(replace(LABS[name], cells=cells), solved=False))
+    with bad_gateway() as proxy:
+        names = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
+        env = {**dict.fromkeys(names, proxy.url), "NO_PROXY": ""}
+        env |= {name.lower(): value for name, value in env.items()}
+        executions = execute(
+            paths, env={**env, "PYTHONUTF8": "0", "MPLCONFIGDIR": str(root / "no-font-cache")}
+        )
+    return Class(root, dict(zip(RUNS, executions, strict=True)), bool(proxy.requests))
+
+
+@pytest.fixture(scope="module")
+def held(tmp_path_factory):
+    """One class for the whole test run, however many xdist workers ask for it."""
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
+    record = shared / "class.pickle"
+    with FileLock(shared / "class.lock", timeout=1800):
+        if not record.exists():
+            record.write_bytes(
+                pickle.dumps(hold_class(tmp_path_factory.mktemp("class") / "Khóa học của Đức"))
+            )
+        return pickle.loads(record.read_bytes())
+
+
+@pytest.mark.parametrize("path", EDITIONS, ids=lambda path: path.relative_to(ROOT).as_posix())
+def test_committed_notebook_is_valid_and_not_stale(path):
+    nbformat.validate(EDITIONS[path])
+    state = nb_common.state_of(path, EDITIONS[path])
+    if state == "edited" and os.environ.get("CI", "").lower() != "true":
+        pytest.skip("Somebody has been working in it.")
+    assert state == "current", f"Run: python {MARKER}"
+
+
+@pytest.mark.parametrize(("name", "edition"), RUNS)
+def test_every_cell_runs_twice(held, name, edition):
+    assert held.executions[name, edition].failure is None
+
+
+@pytest.mark.parametrize(("name", "edition"), RUNS)
+def test_nothing_warns_or_reaches_for_the_network(held, name, edition):
+    assert [output["text"] for output in held.outputs(name, edition) if output.get("name") == "stderr"] == []
+
+
+@pytest.mark.parametrize(("name", "edition"), RUNS)
+def test_no_output_holds_a_whole_credential(held, name, edition):
+    outputs = held.outputs(name, edition)
+    texts = [
+        text for output in outputs for text in [output.get("text", ""), *output.get("data", {}).values()]
+    ]
+    assert any("is running" in text for text in texts)
+    assert [redact(text) for text in texts if redact(text) != text] == []
+
+
+@pytest.mark.parametrize(("name", "exercise_id"), EXERCISES)
+def test_starter_fails(held, name, exercise_id):
+    assert not held.found(name, "student", exercise_id)[0]["passed"]
+
+
+@pytest.mark.parametrize(("name", "exercise_id"), EXERCISES)
+def test_solution_passes(held, name, exercise_id):
+    assert held.found(name, "solutions", exercise_id)[0]["passed"]
+
+
+@pytest.mark.parametrize(("name", "exercise_id", "words"), WRONG_ANSWERS)
+def test_wrong_answer_is_told_what_is_wrong(held, name, exercise_id, words):
+    for verdict in held.found(name, "solutions", f"{exercise_id} {words}"):
+        assert not verdict["passed"]
+        assert words in verdict["message"]
+
+
+@pytest.mark.parametrize(("name", "exercise_id"), EXERCISES)
+def test_exercise_has_a_wrong_answer_and_hints(name, exercise_id):
+    exercises = import_module(f"lib.classroom.checks.lab{exercise_id.split('.')[0]}").EXERCISES
+    assert [bool(exercise.hints) for exercise in exercises if exercise.id == exercise_id] == [True]
+    assert (name, exercise_id) in [wrong[:2] for wrong in WRONG_ANSWERS]
+
+
+@pytest.mark.parametrize("name", LABS)
+def test_progress_counts_the_exercises_that_the_notebook_has(held, name):
+    (seen,) = held.found(name, "student", "surroundings")
+    assert seen["exercises"] == [exercise_id for lab, exercise_id in EXERCISES if lab == name]
+
+
+@pytest.mark.parametrize(("name", "edition"), RUNS)
+def test_lab_uses_the_folder_around_it_and_leaves_nothing_behind(held, name, edition):
+    (seen,) = held.found(name, edition, "surroundings")
+    assert Path(seen["root"]).samefile(held.root)
+    assert not Path(seen["state"]).exists()
+    running = psutil.process_iter(["pid", "create_time", "status"])
+    alive = [[each.pid, each.info["create_time"]] for each in running if each.info["status"] != "zombie"]
+    assert [process for process in seen["processes"] if process in alive] == []
+
+
+def test_loopback_traffic_never_reaches_the_proxy(held):
+    assert not held.proxy_reached
