@@ -132,9 +132,12 @@ def _curve(arrow: Arrow, route: list[Box], backwards: bool, shares_ends: bool) -
         *((box.x, box.y) for box in route[1:-1]),
         (last.x - last.width / 2, last.y + lane),
     ]
+    # The label stands on a straight piece, where no other arrow of the same box runs.
+    x, y = points[1]
+    label_width = len(arrow.label) * LETTER_WIDTH
+    points.insert(1, (x - label_width, y))
     path = "M{:g},{:g}".format(*points[0])
     for (x1, y1), (x2, y2) in pairwise(points):
         path += f" C{(x1 + x2) / 2:g},{y1:g} {(x1 + x2) / 2:g},{y2:g} {x2:g},{y2:g}"
     head = "M{:g},{:g} l{},-4 v8z".format(*((*points[0], 8) if backwards else (*points[-1], -8)))
-    (x1, y1), (x2, y2) = points[:2]
-    return Curve(arrow, path, head, ((x1 + x2) / 2, (y1 + y2) / 2 + (14 if lane > 0 else -6)))
+    return Curve(arrow, path, head, (x - label_width / 2 - 4, y + (14 if lane > 0 else -6)))

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 LONGEST_TEXT = 20_000
 MOST_ITEMS = 100
 DEEPEST = 20
-SECRET_NAME = re.compile(r"(password|secret|token|api[-_]?key|authorization|cookie|code_verifier)$", re.I)
+SECRET_NAME = re.compile(r"(password|secret|token|(api|secret)[-_]?key|authorization|cookie|verifier)$", re.I)
 LABEL_COLUMN = re.compile(r"(^|_)(id|year|code|sku|phone|port)$", re.I)
 
 
@@ -73,9 +73,12 @@ def pretty(value: object, indent: int | None = 2) -> str:
     """Indented JSON. Text that holds none stays as it is."""
     if isinstance(value, str):
         try:
-            value = json.loads(value)
+            parsed = json.loads(value)
         except (ValueError, RecursionError):
-            return str(value)
+            return value
+        if not isinstance(parsed, dict | list):
+            return value
+        value = parsed
     return json.dumps(plain(value), indent=indent, ensure_ascii=False)
 
 
