@@ -46,12 +46,14 @@ class Backend:
 
     @contextmanager
     def span(
-        self, name: str, user_id: str | None, thread: str | None, kind: Any, input: Any
-    ) -> Iterator[Any]:
-        with self._langfuse.start_as_current_observation(name=name, as_type=kind, input=input) as opened:
+        self, name: str, user_id: str | None, thread: str | None, kind: str, input: Any
+    ) -> Iterator["_TracedSpan"]:
+        """A plain OpenTelemetry span with Langfuse's attributes, at half the cost of the SDK's wrapper."""
+        attributes = {Attribute.OBSERVATION_TYPE: kind, Attribute.OBSERVATION_INPUT: _as_text(input)}
+        with self._tracer.start_as_current_span(name, attributes=attributes) as opened:
             if user_id:
-                _label(trace.get_current_span(), user_id, thread and f"{user_id}/{thread}")
-            yield opened
+                _label(opened, user_id, thread and f"{user_id}/{thread}")
+            yield _TracedSpan(opened)
 
     def flush(self) -> None:
         self._provider.force_flush()
@@ -62,10 +64,10 @@ class Backend:
             trace.set_tracer_provider(TracerProvider(ParentBased(_WorthATrace(self))))
         provider = trace.get_tracer_provider()
         assert isinstance(provider, TracerProvider)
-        self._provider = provider
+        self._provider, self._tracer = provider, provider.get_tracer("lib.tracing")
         # No baggage: it is the caller's word, and Langfuse would take the user's name from it.
         propagate.set_global_textmap(TraceContextTextMapPropagator())
-        self._langfuse = Langfuse(
+        Langfuse(
             public_key=destination.public_key,
             secret_key=destination.secret_key,
             base_url=destination.url,
@@ -75,6 +77,14 @@ class Backend:
         )
         provider.add_span_processor(_NameTheUser())
         self.public_key = destination.public_key
+
+
+class _TracedSpan:
+    def __init__(self, span: trace.Span) -> None:
+        self._span = span
+
+    def update(self, *, output: Any) -> None:
+        self._span.set_attribute(Attribute.OBSERVATION_OUTPUT, _as_text(output))
 
 
 class _NameTheUser(SpanProcessor):
@@ -113,6 +123,10 @@ class _WorthATrace(Sampler):
 
     def get_description(self) -> str:
         return type(self).__name__
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _label(span: trace.Span, user_id: str, session_id: str | None = None) -> None:

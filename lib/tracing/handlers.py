@@ -26,3 +26,8 @@ class CallsOnlyHandler(Handler):
     """A span for each node of a graph would copy the whole conversation at every step."""
 
     ignore_chain = True
+
+    def on_tool_start(self, serialized: dict[str, Any] | None, input_str: str, **event: Any) -> None:
+        """Each piece of the graph's bookkeeping would become an attribute, and slow every call."""
+        wanted = {name: event.get(name) for name in ("parent_run_id", "inputs")}
+        super().on_tool_start(serialized, input_str, run_id=event["run_id"], **wanted)
