@@ -19,7 +19,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from lib.a2a_framework.retention import Retention
+from lib.a2a_framework.retention import KEPT_ROWS, Retention
 from lib.state import Database
 
 # A row with no task is the checkpoint. The others are what tasks have written since.
@@ -36,11 +36,11 @@ CREATE INDEX IF NOT EXISTS checkpoints_by_age ON checkpoints (updated);
 class LatestCheckpoints(BaseCheckpointSaver[int]):
     """`types` are the classes in the graph's state, beyond those of LangChain and Python."""
 
-    def __init__(self, database: Database, types: Sequence[type] = ()) -> None:
+    def __init__(self, database: Database, types: Sequence[type] = (), kept_rows: int = KEPT_ROWS) -> None:
         super().__init__(serde=JsonPlusSerializer(allowed_msgpack_modules=types))
         self._database = database
         database.create(SCHEMA)
-        self._retention = Retention(database, "checkpoints")
+        self._retention = Retention(database, "checkpoints", kept_rows)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         place = _place(config)

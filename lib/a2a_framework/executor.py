@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from a2a.helpers import new_data_part, new_text_part
+from a2a.helpers import get_message_text, new_data_part, new_text_part
 from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.events import EventQueue
 from a2a.server.tasks import TaskUpdater
@@ -19,7 +19,7 @@ from lib.a2a_framework.checkpoints import LatestCheckpoints
 from lib.a2a_framework.replies import REPORT, Report, ToolUse
 from lib.a2a_framework.server import STATUS_ON_ARRIVAL
 from lib.a2a_framework.watch import task_for, updater_for
-from lib.errors import WorkshopError
+from lib.errors import WorkshopError, listing
 from lib.identity import current_caller
 from lib.runs import Agent, Run, Step, ask, resume
 
@@ -54,26 +54,27 @@ class HandlerExecutor(AgentExecutor):
 
     async def _begin(self, text: str, updater: TaskUpdater) -> None:
         if not text.strip():
-            return await updater.reject(
-                _saying(updater, "The message holds no text. Say what you want done.")
-            )
+            await updater.reject(_saying(updater, "The message holds no text. Say what you want done."))
+            return
         await updater.start_work()
         result = await self._handle(text)
         if isinstance(result, CompiledStateGraph):
-            return await _GraphTask(result, self._memory, updater).ask(text)
-        await updater.add_artifact(_parts_of(result), name="answer")
-        await updater.complete()
+            await _GraphTask(result, self._memory, updater).ask(text)
+        else:
+            await updater.add_artifact(_parts_of(result), name="answer")
+            await updater.complete()
 
     async def _go_on(self, context: RequestContext, task: Task, updater: TaskUpdater) -> None:
         # A yes that was sent before the question was asked, such as a second click, does not answer it.
         is_answer = context.call_context.state.get(STATUS_ON_ARRIVAL) == task.status
         approve = decision_in(context.get_user_input()) if is_answer else None
         if approve is None:
-            parts = [task.status.message.parts[0], new_text_part(ASK_AGAIN)]
-            return await updater.requires_input(updater.new_agent_message(parts))
+            question = task.status.message.parts[0]
+            await updater.requires_input(updater.new_agent_message([question, new_text_part(ASK_AGAIN)]))
+            return
         await updater.start_work()
-        request = "\n".join(part.text for part in task.history[0].parts)
-        await _GraphTask(await self._handle(request), self._memory, updater).resume(approve)
+        agent = await self._handle(get_message_text(task.history[0]))
+        await _GraphTask(agent, self._memory, updater).resume(approve)
 
     async def _handle(self, text: str) -> Any:
         if inspect.iscoroutinefunction(self._handler):
@@ -95,6 +96,7 @@ class _GraphTask:
         self._memory = memory
         self._updater = updater
         self._user_id = caller.user_id
+        self._done: set[str] = set()
         self._thread = f"{caller.target}/task/{updater.task_id}"
         # Callers choose context ids, and the SDK does not keep them apart: the user must be in the key.
         self._conversation = f"{caller.user_id}/{caller.target}/context/{updater.context_id}"
@@ -107,10 +109,18 @@ class _GraphTask:
         )
 
     async def resume(self, approve: bool) -> None:
-        run = await resume(self._agent, approve, self._user_id, thread=self._thread, on_step=self._tell)
+        try:
+            run = await resume(self._agent, approve, self._user_id, thread=self._thread, on_step=self._tell)
+        except WorkshopError as error:
+            if not self._done:
+                raise
+            # Told only that it failed, the user would ask for the same change a second time.
+            raise WorkshopError(f"{error} By then it had already run: {listing(self._done)}.") from None
         await self._deliver(run)
 
     async def _tell(self, step: Step) -> None:
+        if not step.failed:
+            self._done.add(step.tool)
         progress = f"{step.tool} {'failed' if step.failed else 'answered'}."
         await self._updater.start_work(_saying(self._updater, progress))
 
@@ -118,13 +128,14 @@ class _GraphTask:
         updater = self._updater
         await updater.add_artifact([new_data_part(_report_of(run).model_dump())], REPORT, name=REPORT)
         if run.approval:
-            return await updater.requires_input(_saying(updater, run.answer))
-        await self._memory.acopy_thread(self._copy, self._conversation)
-        await self._memory.adelete_thread(self._copy)
-        if run.cut_short:
-            return await updater.failed(_saying(updater, run.answer))
-        await updater.add_artifact([new_text_part(run.answer)], name="answer")
-        await updater.complete(_saying(updater, " ".join(run.caveats)) if run.caveats else None)
+            await updater.requires_input(_saying(updater, run.answer))
+        elif run.cut_short:
+            await updater.failed(_saying(updater, run.answer))
+        else:
+            await self._memory.acopy_thread(self._copy, self._conversation)
+            await self._memory.adelete_thread(self._copy)
+            await updater.add_artifact([new_text_part(run.answer)], name="answer")
+            await updater.complete(_saying(updater, " ".join(run.caveats)) if run.caveats else None)
 
 
 def _saying(updater: TaskUpdater, text: str) -> Message:

@@ -62,7 +62,7 @@ class AgentRegistry:
         """Serve `agent`, in place of an earlier one of its name, and return its URL."""
         if isinstance(agent, type) or not (callable(agent) or _has_one_of(agent, "execute", "astream")):
             raise WorkshopError(
-                "An agent is an AgentExecutor object, a LangGraph agent, or a function of the request's text. "
+                "An agent is an AgentExecutor object, a LangGraph agent, or a function of one text. "
                 f"{card.name} was given {agent!r:.80}."
             )
         entry = _Entry(card, agent, self._identity.delegation.register_actor(card.name, servers), self._host)

@@ -34,7 +34,7 @@ def signed(card: Card, base_url: str, key: SigningKey) -> AgentCard:
 
 
 def verified(card: AgentCard | dict[str, Any], keys: jwt.PyJWKSet) -> AgentCard:
-    """`keys` come from the stack that we trust, never from the card's `jku`: a forger would name their own."""
+    """`keys` come from the stack we trust, never from the card's `jku`, where a forger names their own."""
     verify = create_signature_verifier(lambda key_id, _jku: keys[str(key_id)], [ALGORITHM])
     try:
         parsed = card if isinstance(card, AgentCard) else parse_agent_card(deepcopy(card))

@@ -28,7 +28,8 @@ CREATE INDEX IF NOT EXISTS tasks_by_age ON tasks (updated);
 SAVE = f"""
 INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?)
 ON CONFLICT (id) DO UPDATE SET state = excluded.state, updated = excluded.updated, body = excluded.body
-WHERE agent_id = excluded.agent_id AND user_id = excluded.user_id AND state NOT IN {tuple(TERMINAL_TASK_STATES)}
+WHERE agent_id = excluded.agent_id AND user_id = excluded.user_id
+AND state NOT IN {tuple(TERMINAL_TASK_STATES)}
 """
 MATCHING = """
 FROM tasks WHERE agent_id = :agent AND user_id = :user AND updated >= :since

@@ -1,0 +1,72 @@
+"""What one request to the supervisor leaves behind."""
+
+from dataclasses import dataclass, field
+
+from lib.a2a_framework.replies import Report
+
+
+@dataclass(frozen=True)
+class Delegation:
+    """One part of a request, for one agent.
+
+    `state` is its task's, or "timed-out", or "refused". Inside the graph it may also be "planned",
+    "answered" (by the user) or "skipped". `answer` is the agent's answer or question, or why there is none.
+    `material` names the agents whose results went with it. `start` is in seconds since the request came.
+    """
+
+    agent_id: str
+    request: str
+    state: str = "planned"
+    answer: str = ""
+    task_id: str | None = None
+    material: list[str] = field(default_factory=list)
+    start: float = 0
+    seconds: float = 0
+    report: Report | None = field(default=None, repr=False)
+    sources: list[str] = field(default_factory=list, repr=False)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.agent_id, self.request
+
+    @property
+    def tools(self) -> list[str]:
+        return [step.tool for step in self.report.steps] if self.report else []
+
+    @property
+    def missing(self) -> "Missing | None":
+        if self.state in ("planned", "answered", "input-required", "completed"):
+            return None
+        return Missing(self.request, self.agent_id, self.answer or f"The task ended as {self.state}.")
+
+
+@dataclass(frozen=True)
+class Missing:
+    """A part of the request that was not done, and why."""
+
+    request: str
+    agent_id: str | None
+    reason: str
+
+    def __str__(self) -> str:
+        return f"Not done: “{' '.join(self.request.split()):.300}”. {self.reason}"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`answer` says what is missing and marks doubtful figures. The counts include the remote agents'."""
+
+    user_id: str
+    question: str
+    answer: str
+    delegations: list[Delegation] = field(default_factory=list)
+    missing: list[Missing] = field(default_factory=list)
+    approval: Delegation | None = None
+    unsupported: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+    model: str = ""
+    by_stand_in: bool = False
+    model_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    seconds: float = 0
