@@ -5,6 +5,8 @@ import importlib
 from collections import Counter
 from collections.abc import Iterable
 
+from IPython.core.getipython import get_ipython
+
 from lib.classroom.exercises import Exercise, NotYet, Verdict
 from lib.classroom.show import feedback
 from lib.classroom.show.display import Display
@@ -70,11 +72,18 @@ def start_lab(number: int, *, strict: bool = False) -> Lab:
     endpoint = configured_endpoint()
     if number not in _running:
         _running[number] = Lab(number, _exercises_of(number))
-        atexit.register(_running[number].stop)
+        _stop_at_exit(_running[number])
     lab = _running[number]
     lab.strict = strict
     feedback.welcome(number, lab.stack.url, endpoint).show()
     return lab
+
+
+def _stop_at_exit(lab: Lab) -> None:
+    """`atexit` alone is too late in a kernel: that waits for our sandboxes' workers until it is killed."""
+    atexit.register(lab.stop)
+    if shell := get_ipython():  # type: ignore[no-untyped-call]
+        shell.observe(lambda change: lab.stop(), "exit_now")
 
 
 def _exercises_of(number: int) -> list[Exercise]:
