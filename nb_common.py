@@ -373,7 +373,7 @@ def refresh(source: Path, *, check: bool = False) -> bool:
     return all_current
 
 
-def generate(source_file: str) -> None:
+def main(source_file: str) -> None:
     """The command line of the file that holds the labs."""
     parser = argparse.ArgumentParser(
         description="Write the labs' notebooks. An edited one is never replaced."

@@ -20,7 +20,7 @@ HEAD = """from nb_common import *
 async def lab() -> None:
     prose("# Chào")
 """
-FOOT = '\n\nif __name__ == "__main__":\n    generate(__file__)\n'
+FOOT = '\n\nif __name__ == "__main__":\n    main(__file__)\n'
 EXERCISE = """
     lab = start_lab(1)
     exercise("1.1", "Double it.")
