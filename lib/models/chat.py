@@ -1,6 +1,7 @@
 """The chat model of every agent: `ChatOpenAI`, with readable failures and Gemini's one extra rule."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import openai
@@ -11,7 +12,7 @@ from pydantic import Field, InstanceOf
 
 from lib.models.clients import pools, sdk_options
 from lib.models.endpoint import Endpoint, find_endpoint
-from lib.models.failures import explained, not_a_model
+from lib.models.failures import broke_off, explained, not_a_model
 
 # Gemini signs its tool calls in this field, and refuses the next turn unless it gets the field back.
 EXTRA = "extra_content"
@@ -59,19 +60,29 @@ class WorkshopChat(ChatOpenAI):
             return await super()._agenerate(*args, **kwargs)
 
     def _stream(self, *args: Any, **kwargs: Any) -> Iterator[ChatGenerationChunk]:
-        chunk = None
-        with explained(self.endpoint):
+        with self._whole_stream() as received:
             for chunk in super()._stream(*args, **kwargs):
+                received.append(chunk)
                 yield chunk
-        if chunk is None:
-            raise not_a_model(self.endpoint)
 
     async def _astream(self, *args: Any, **kwargs: Any) -> AsyncIterator[ChatGenerationChunk]:
-        chunk = None
-        with explained(self.endpoint):
+        with self._whole_stream() as received:
             async for chunk in super()._astream(*args, **kwargs):
+                received.append(chunk)
                 yield chunk
-        if chunk is None:
+
+    @contextmanager
+    def _whole_stream(self) -> Iterator[list[ChatGenerationChunk]]:
+        received: list[ChatGenerationChunk] = []
+        try:
+            with explained(self.endpoint):
+                yield received
+        except ValueError as error:
+            # This is how LangChain reports a failure that arrives as an event of the Responses API.
+            if not received:
+                raise
+            raise broke_off(self.endpoint, str(error)) from None
+        if not received:
             raise not_a_model(self.endpoint)
 
     def _create_chat_result(

@@ -13,6 +13,7 @@ from lib.models.endpoint import NO_KEY, Endpoint, ModelError
 from lib.web.background import StackStopped
 
 LONGEST_QUOTE = 240
+BROKE_OFF = "failed in the middle of its answer. Try again."
 CHECK_URL = "Check OPENAI_BASE_URL: it usually ends in /v1."
 
 
@@ -34,7 +35,13 @@ def explain(error: openai.APIError, endpoint: Endpoint) -> ModelError:
         return ModelError(str(StackStopped()))
     if endpoint.is_stand_in and isinstance(error, openai.APIStatusError):
         return ModelError(f"The stand-in refused the request: {error.response.text[:LONGEST_QUOTE]}")
-    return ModelError(f"The model ({endpoint.label}) {_diagnosis(error, endpoint)}{_quote(error, endpoint)}")
+    return ModelError(
+        f"The model ({endpoint.label}) {_diagnosis(error, endpoint)}{_quote(error.body, endpoint)}"
+    )
+
+
+def broke_off(endpoint: Endpoint, said: str) -> ModelError:
+    return ModelError(f"The model ({endpoint.label}) {BROKE_OFF}{_quote(said, endpoint)}")
 
 
 def not_a_model(endpoint: Endpoint) -> ModelError:
@@ -57,7 +64,7 @@ def _diagnosis(error: openai.APIError, endpoint: Endpoint) -> str:
     if isinstance(error, openai.APIStatusError):
         cause, remedy = _refusal(error.status_code, error.response.text, endpoint)
         return f"{cause} ({error.status_code}). {remedy}"
-    return "failed in the middle of its answer. Try again."
+    return BROKE_OFF
 
 
 def _refusal(status: int, body: str, endpoint: Endpoint) -> tuple[str, str]:
@@ -81,9 +88,8 @@ def _refusal(status: int, body: str, endpoint: Endpoint) -> tuple[str, str]:
     return "refused the request", "Start a new conversation, or set OPENAI_MODEL to a model that calls tools."
 
 
-def _quote(error: openai.APIError, endpoint: Endpoint) -> str:
+def _quote(said: object, endpoint: Endpoint) -> str:
     """The endpoint's own words, if it gave any. Gemini wraps its errors in a list."""
-    said = error.body
     while isinstance(said, list | dict) and said:
         said = said[0] if isinstance(said, list) else said.get("message") or said.get("error")
     if not isinstance(said, str) or not said.strip() or said.lstrip().startswith("<"):

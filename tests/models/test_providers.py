@@ -147,3 +147,25 @@ async def test_a_tool_call_goes_round_over_the_responses_api(stack, monkeypatch)
         "call_id": "c1",
         "output": "Rain in Oslo.",
     }
+
+
+async def test_a_failed_event_of_the_responses_api_is_a_model_error(stack, monkeypatch):
+    events = [
+        {
+            "type": "response.output_text.delta",
+            "delta": "Half",
+            "item_id": "m",
+            "output_index": 0,
+            "content_index": 0,
+        },
+        {
+            "type": "response.failed",
+            "response": {"id": "r", "error": {"code": "server_error", "message": "Overloaded"}},
+        },
+    ]
+    body = "".join(f"data: {json.dumps(each)}\n\n" for each in events)
+    with ModelServer(Response(body, media_type="text/event-stream")) as server:
+        server.configure(monkeypatch)
+        model = stack.chat_model().model_copy(update={"use_responses_api": True})
+        with pytest.raises(ModelError, match=r"middle of its answer.*Overloaded"):
+            await run(create_agent(model), streamed=True)
