@@ -28,6 +28,7 @@ def chat_model(stand_in_url: str, stand_in: str | None = None) -> ChatOpenAI:
         http_client=pool,
         http_async_client=async_pool,
         openai_proxy=None,
+        http_socket_options=(),
         use_responses_api=endpoint.needs_responses_api,
         stream_usage=True,
         stream_chunk_timeout=None,

@@ -166,10 +166,10 @@ def test_a_cookie_from_one_call_is_not_sent_with_the_next(stack, server, say):
     assert ["cookie" in headers for headers in server.headers] == [False, False]
 
 
-def test_loopback_never_goes_through_a_proxy(stack, server, proxy, say):
+def test_loopback_never_goes_through_a_proxy(stack, server, proxy, say, caplog):
     assert say(stack.chat_model()) == "Hello."
     assert say(stack.chat_model("stand-in")).startswith("I cannot")
-    assert proxy.requests == []
+    assert (proxy.requests, caplog.messages) == ([], [])
 
 
 def test_a_remote_endpoint_does_go_through_the_proxy(stack, proxy, monkeypatch, say):
