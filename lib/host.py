@@ -1,10 +1,11 @@
 """What every service stands on: one port, one event loop, one state folder, one identity."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar, cast
 
 import httpx2
 from starlette.requests import Request
@@ -26,6 +27,8 @@ from lib.web.site import Site
 
 SWEEP_SECONDS = 60
 
+T = TypeVar("T")
+
 
 class Host:
     """It has the identity routes and nothing else, until services mount themselves on it."""
@@ -41,6 +44,7 @@ class Host:
         closing.callback(self.loop.close)
         self.site = Site()
         self._lazy: dict[str, LazyApp] = {}
+        self._shared: dict[object, object] = {}
         self._building = asyncio.Lock()
         sessions = SessionRoutes(self.identity)
         self.site.mount(
@@ -60,6 +64,19 @@ class Host:
         self.identity.directory.add(target)
         self.site.mount(target.path, Guard(self._lazily(target.path, build), self.identity, target))
         return self.url + target.path
+
+    def remove(self, name: str) -> None:
+        """Stop serving a guarded target, and all that is mounted below it."""
+        if target := self.identity.directory.remove(name):
+            for prefix in [each for each in self._lazy if f"{each}/".startswith(f"{target.path}/")]:
+                self.site.unmount(prefix)
+                del self._lazy[prefix]
+
+    def shared(self, build: Callable[["Host"], T]) -> T:
+        """This host's one `build(self)`, made on first use, for a part that several of its apps need."""
+        if build not in self._shared:
+            self._shared[build] = build(self)
+        return cast(T, self._shared[build])
 
     def preload(self) -> None:
         """Build every app now, so that no request waits for an import."""

@@ -16,6 +16,7 @@ from lib.errors import WorkshopError, listing
 from lib.host import Host
 from lib.identity import STREAMS, SessionToken, Target, seed_lab_users
 from lib.identity.client import RenewingToken
+from lib.remote_agents import ANALYTICS, INVENTORY, RemoteAgents
 from lib.settings import load_settings
 from lib.workspace import Workspace
 
@@ -28,8 +29,8 @@ if TYPE_CHECKING:
     from lib.skill_loader import Catalogue, SkillLibrary
     from lib.supervisor import Supervisor
 
-ANALYTICS = "datatech-analytics-mcp"
-INVENTORY = "datatech-inventory-mcp"
+__all__ = ["ANALYTICS", "INVENTORY", "STAND_IN_PATH", "Stack"]
+
 STAND_IN_PATH = "/stand-in/v1"
 
 
@@ -66,6 +67,13 @@ class Stack:
             self.audit = self.identity.audit
             seed_lab_users(self.provider, self.grants, self.workspace.users)
             self._mount_services()
+            self.agents = RemoteAgents(
+                self.host,
+                self.workspace.agent_cards,
+                lambda: self.mcp_clients,
+                self.chat_model,
+                lambda: self.skills,
+            )
             if preload:
                 self.host.preload()
             self.host.open()
@@ -162,8 +170,9 @@ class Stack:
         self._serve_mcp(ANALYTICS, "/mcp/analytics", self._analytics_server)
         self._serve_mcp(INVENTORY, "/mcp/inventory", self._inventory_server)
         self.host.mount(STAND_IN_PATH, self._stand_in)
-        self._mount_agents()
-        self._mount_streams()
+        self.host.guard(Target(STREAMS, "streams", "/api/streams"), self._streams)
+        self.host.mount("/streams", self._streams_page)
+        self.host.mount("/slack", self._slack)
 
     def _serve_mcp(self, name: str, path: str, build: Callable[[], "ScopedServer"]) -> str:
         def running() -> AbstractAsyncContextManager[ASGIApp]:
@@ -186,25 +195,17 @@ class Stack:
 
         return stand_in_app(STAND_IN_PATH)
 
-    def _mount_agents(self) -> None:
-        if not (Path(__file__).parent / "remote_agents.py").exists():
-            return
-        from lib.remote_agents import RemoteAgents
+    def _streams(self) -> ASGIApp | AbstractAsyncContextManager[ASGIApp]:
+        from lib.events.hosting import streams_app
 
-        self.agents: RemoteAgents = RemoteAgents(
-            self.host,
-            self.workspace.agent_cards,
-            lambda: self.mcp_clients,
-            self.chat_model,
-            lambda: self.skills,
-        )
+        return streams_app(self.host)
 
-    def _mount_streams(self) -> None:
-        def build(part: str) -> ASGIApp:
-            import importlib
+    def _streams_page(self) -> ASGIApp:
+        from lib.events.hosting import page_app
 
-            return getattr(importlib.import_module("lib.events.hosting"), part)(self.host)
+        return page_app(self.host)
 
-        self.host.guard(Target(STREAMS, "streams", "/api/streams"), lambda: build("streams_app"))
-        self.host.mount("/streams", lambda: build("page_app"))
-        self.host.mount("/slack", lambda: build("slack_app"))
+    def _slack(self) -> ASGIApp | AbstractAsyncContextManager[ASGIApp]:
+        from lib.events.hosting import slack_app
+
+        return slack_app(self.host)

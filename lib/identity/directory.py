@@ -53,6 +53,11 @@ class Directory:
                 raise WorkshopError(f"{taken.name} is already served at {taken.path}. Choose another name.")
         self._by_name[target.name] = self._by_path[target.path] = target
 
+    def remove(self, name: str) -> Target | None:
+        if target := self._by_name.pop(name, None):
+            del self._by_path[target.path]
+        return target
+
     def get(self, name: str) -> Target | None:
         return self._by_name.get(name)
 

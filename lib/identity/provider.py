@@ -49,6 +49,9 @@ class IdentityProvider:
         user = [checked_name(user_id, "a user"), name or user_id, json.dumps(roles), hash_password(password)]
         self.database.execute("INSERT OR REPLACE INTO users VALUES (?, ?, ?, ?)", user)
 
+    def has_user(self, user_id: str) -> bool:
+        return bool(self.database.one("SELECT 1 FROM users WHERE user_id = ?", [user_id]))
+
     def remove_user(self, user_id: str) -> None:
         with self.database.transaction():
             self.database.execute("DELETE FROM users WHERE user_id = ?", [user_id])

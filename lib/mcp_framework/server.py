@@ -1,14 +1,14 @@
 """An MCP server on which every tool, resource and prompt names the scope that it needs."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, NoReturn, Protocol, TypeVar
 from urllib.parse import unquote
 
 from mcp import types
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
-from mcp.server.mcpserver.exceptions import ResourceNotFoundError, ToolError
+from mcp.server.mcpserver.exceptions import ResourceError, ResourceNotFoundError, ToolError
 from mcp.server.mcpserver.prompts import Prompt
 from mcp.server.mcpserver.prompts._exceptions import InvalidPromptParamsError
 from mcp.server.mcpserver.resources import Resource
@@ -106,22 +106,27 @@ class ScopedServer(MCPServer[Any]):
                 f"{name} has no argument {listing(unknown):.200}. Its arguments are: {listing(known)}."
             )
         try:
-            return await super().call_tool(name, arguments, context)
+            with self._explaining(f"call {name}", ToolError):
+                return await super().call_tool(name, arguments, context)
         except ToolError as error:
-            raise self._explained(name, error) from error.__cause__
+            if type(error) is ToolError and isinstance(error.__cause__, ValidationError):
+                raise ToolError(f"Bad arguments for {name}. {field_faults(error.__cause__)}") from None
+            raise
 
     async def read_resource(self, uri: AnyUrl | str, context: Context[Any, Any] | None = None) -> Any:
         strictest = min(self._resources_at(str(uri)), key=_may_use, default=None)
         if not self._admit(f"read {uri}", strictest):
             raise ResourceNotFoundError(f"Unknown resource: {uri}")
-        return await super().read_resource(uri, context)
+        with self._explaining(f"read {uri}", ResourceError):
+            return await super().read_resource(uri, context)
 
     async def get_prompt(
         self, name: str, arguments: dict[str, Any] | None = None, context: Context[Any, Any] | None = None
     ) -> Any:
         if not self._admit(f"get {name}", self._prompt_manager.get_prompt(name)):
             raise InvalidPromptParamsError(f"Unknown prompt: {name}")
-        return await super().get_prompt(name, arguments, context)
+        with self._explaining(f"get {name}", InvalidPromptParamsError):
+            return await super().get_prompt(name, arguments, context)
 
     @asynccontextmanager
     async def running(self, path: str, audit: AuditLog) -> AsyncIterator[ASGIApp]:
@@ -169,16 +174,20 @@ class ScopedServer(MCPServer[Any]):
         )
         return False
 
-    def _explained(self, name: str, error: ToolError) -> ToolError:
-        """Pass on what a model can act on. Any other exception's text stays on the server."""
-        cause = error.__cause__
-        if isinstance(cause, AccessDenied):
-            self._audit.deny(current_caller(), f"call {name}", str(cause))
-        if isinstance(cause, WorkshopError):
-            return ToolError(str(cause))
-        if isinstance(cause, ValidationError) and type(error) is ToolError:
-            return ToolError(f"Bad arguments for {name}. {field_faults(cause)}")
-        return error
+    @contextmanager
+    def _explaining(self, action: str, as_error: Callable[[str], Exception]) -> Iterator[None]:
+        """Pass on a `WorkshopError`, which is written for callers. Any other's text stays on the server."""
+        try:
+            yield
+        except Exception as error:
+            cause: BaseException | None = error
+            while cause and not isinstance(cause, WorkshopError):
+                cause = cause.__cause__
+            if isinstance(cause, AccessDenied):
+                self._audit.deny(current_caller(), action, str(cause))
+            if cause:
+                raise as_error(str(cause)) from None
+            raise
 
 
 def _with_scope(kind: str, scope: str | None, options: dict[str, Any]) -> dict[str, Any]:

@@ -25,6 +25,9 @@ class Site:
         """Serve `prefix` and all below it, in place of what was there. The app sees whole paths."""
         self._apps[prefix.rstrip("/")] = app
 
+    def unmount(self, prefix: str) -> None:
+        del self._apps[prefix.rstrip("/")]
+
     def _app_for(self, path: str) -> ASGIApp:
         prefix = path[:LONGEST_PREFIX]
         while prefix and prefix not in self._apps:

@@ -104,6 +104,17 @@ async def test_a_failing_tool_says_what_a_caller_can_act_on_and_no_more(mai, arg
     assert str(failure.value) == message
 
 
+async def test_a_prompt_and_a_resource_explain_a_refusal_too(server, mai):
+    def refuse():
+        raise WorkshopError("Come back on Monday.")
+
+    server.prompt("shut", scope="books:read")(refuse)
+    server.resource("library://shut", scope="books:read")(refuse)
+    for asking in (mai.get_prompt("shut"), mai.read_resource("library://shut")):
+        with pytest.raises(McpRequestFailed, match="Monday"):
+            await asking
+
+
 async def test_a_denial_inside_a_tool_is_audited(stack, mai):
     await mai.call_tool("find_book", {"title": "forbidden"})
     assert stack.audit.entries(allowed=False)[-1].reason == "That shelf is closed."

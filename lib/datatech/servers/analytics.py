@@ -3,15 +3,11 @@
 The tools are `async` because each read takes microseconds: a thread would cost more than it saves.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
-from mcp import MCPError, types
 from pydantic import BaseModel
 
 from lib.datatech.company import Company
-from lib.datatech.errors import NotUnderstood
 from lib.datatech.lookup import customers_matching, one_product, products_matching
 from lib.datatech.months import months_between
 from lib.datatech.products import CATEGORIES
@@ -111,27 +107,16 @@ def analytics_server(name: str, company: Company) -> ScopedServer:
     @server.prompt(scope="revenue:read")
     async def revenue_review(month: Month = None) -> str:
         """Review a period's revenue, region by region."""
-        with _as_invalid_params():
-            first, last = months_between(month, None)
+        first, last = months_between(month, None)
         period = first if first == last else f"{first} to {last}"
         return f"What was the revenue by region in {period}? Name the strongest region and the weakest."
 
     @server.prompt(scope="products:read")
     async def product_pitch(product: str) -> str:
         """Pitch one product to a customer."""
-        with _as_invalid_params():
-            name = one_product(company, product)["name"]
+        name = one_product(company, product)["name"]
         return f'Look up the product "{name}" and pitch it in two sentences, with its price.'
 
     add_sql_tool(server, "execute_sql", company)
     add_resources(server)
     return server
-
-
-@contextmanager
-def _as_invalid_params() -> Iterator[None]:
-    """From a prompt, the SDK reports any other exception as an internal error, without its text."""
-    try:
-        yield
-    except NotUnderstood as error:
-        raise MCPError(types.INVALID_PARAMS, str(error)) from None
