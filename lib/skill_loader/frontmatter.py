@@ -27,7 +27,7 @@ class _PlainLoader(yaml.BaseLoader):
     depth = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):  # type: ignore[no-untyped-call]
+        if self.check_event(yaml.AliasEvent):
             raise SkillError("its frontmatter uses a YAML alias (*name). Write the value out, or quote it")
         self.depth += 1
         if self.depth > MAX_DEPTH:
@@ -51,7 +51,8 @@ def split(text: str) -> tuple[dict[str, Any], str]:
     frontmatter, body = parts
     if len(frontmatter) > MAX_FRONTMATTER_CHARACTERS:
         raise SkillError(f"its frontmatter is over {MAX_FRONTMATTER_CHARACTERS:,} characters")
-    fields = _parse(before + frontmatter)
+    # Text copied from a web page is indented with no-break spaces, which YAML takes for letters.
+    fields = _parse((before + frontmatter).replace("\u00a0", " "))
     if not isinstance(fields, dict):
         raise SkillError("its frontmatter must hold fields, such as `name: ...` and `description: ...`")
     return fields, body.strip()

@@ -102,3 +102,9 @@ def test_a_skill_that_cannot_be_written_leaves_nothing_behind(tmp_path, name, de
     with pytest.raises(SkillError, match=cause):
         write_skill(tmp_path, name, description, "Body", files=files)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_activation_names_100_files_and_the_others_can_be_read(catalogue, tmp_path):
+    write_skill(tmp_path, "notes", "x", "Body", files={f"{number:03}.md": "text" for number in range(101)})
+    assert "099.md</skill_files>" in catalogue.activate("notes")
+    assert catalogue.read("notes", "100.md") == "text\n"

@@ -84,3 +84,9 @@ def test_folders_past_the_limit_are_reported(library, tmp_path, monkeypatch):
         write_skill(tmp_path, name, "x", "Body")
     assert list(descriptions(library)) == ["a"]
     assert "only its first 1 folders" in library.problems[0].message
+
+
+def test_a_lower_case_skill_file_is_found(library, tmp_path):
+    folder = write_skill(tmp_path, "notes", "one", "Body").folder
+    (folder / "SKILL.md").rename(folder / "skill.md")
+    assert descriptions(library) == {"notes": "one"}

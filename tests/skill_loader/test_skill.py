@@ -30,6 +30,7 @@ def with_fields(fields):
         CLEAN.replace("a:read b:read", "[a:read, b:read]"),
         CLEAN.replace("a:read b:read", "a:read, b:read"),
         CLEAN.replace("a:read b:read", "\n    - a:read\n    - b:read"),
+        CLEAN.replace("  scopes: ", "\u00a0\u00a0scopes:\u00a0"),
         CLEAN.replace("chú", "chu\u0301"),
     ],
 )

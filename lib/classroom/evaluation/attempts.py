@@ -4,7 +4,6 @@ import asyncio
 import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
 
 from lib.agent_builder import build_analytics_agent
 from lib.classroom.evaluation.questions import Question
@@ -13,9 +12,8 @@ from lib.errors import WorkshopError
 from lib.identity import SessionToken, lab_users
 from lib.runs import Run, ask
 from lib.stack import Stack
-
-if TYPE_CHECKING:
-    from lib.supervisor import Outcome
+from lib.supervisor import Outcome
+from lib.supervisor.answering import EMPTY
 
 WITHOUT_SKILLS, WITH_SKILLS, SUPERVISOR = ARMS = ("Without skills", "With skills", "Supervisor")
 
@@ -63,7 +61,7 @@ class Examiner:
         tokens = run.input_tokens + run.output_tokens
         return Attempt(question, arm, run.seconds, _score(question, run), run.answer, run.model_calls, tokens)
 
-    async def _ask(self, session: SessionToken, text: str, arm: str) -> "Run | Outcome":
+    async def _ask(self, session: SessionToken, text: str, arm: str) -> Run | Outcome:
         if arm == SUPERVISOR:
             return await self._stack.supervisor().ask(session, text)
         skills = self._stack.skills_for(session) if arm == WITH_SKILLS else None
@@ -83,10 +81,10 @@ class Examiner:
         return session
 
 
-def _score(question: Question, run: "Run | Outcome") -> Scorecard:
+def _score(question: Question, run: Run | Outcome) -> Scorecard:
     """Silence or an invention also withholds the true figure, and must not pass for a refusal."""
     points = list(question.score(run.answer).points)
-    if not run.answer.strip() or (isinstance(run, Run) and run.cut_short):
+    if run.answer == EMPTY or (isinstance(run, Run) and run.cut_short):
         points.append(Point("Answers", False, "The model gave no answer of its own."))
     if all(point.name.startswith("Withholds") for point in points):
         points.append(Point.unless("Invents nothing", (f"No tool gave {text}." for text in run.unsupported)))

@@ -11,7 +11,7 @@ from lib.classroom.scoring.summary import claim_faults, length_faults
 from lib.classroom.scoring.table import COLUMNS, UNITS_NOTE, Row, read_table
 from lib.datatech.company import Company
 
-CALM = "stable, steady, flat, normal, ok, within, none, no, not, slight, on dinh, binh thuong, khong"
+CALM = "stable, steady, flat, normal, ok, within, none, no, not flagged, slight, on dinh, binh thuong, khong"
 UP = "▲, ↑, ⬆, 📈, 🚀, growth, growing, up, increase, rise, surge, tang"
 DOWN = "▼, ↓, ⬇, 📉, 🔻, decline, declining, down, decrease, drop, fall, giam"
 ALERT = "⚠, 🚩, 🚨, ❗, 🔴, flag, flagged, alert, warning, attention, review, yes, canh bao, chu y"

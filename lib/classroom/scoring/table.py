@@ -43,7 +43,7 @@ class Row:
     def change(self) -> Figure | None:
         """A fall is written with a minus, a dash, an arrow or brackets."""
         cell = re.sub(
-            r"(?:[-−–—‑▼↓⬇🔻📉]\ufe0f?\s*)+(?=\d)|^\((?=[\d.,]+ ?%?\)%?$)", "-", self.cells["change"]
+            r"(?:[-−–—‑▼↓⬇🔻📉]\ufe0f? ?){1,3}(?=\d)|^\((?=[\d.,]+ ?%?\)%?$)", "-", self.cells["change"]
         )
         if re.search("[▼↓⬇🔻📉]", cell) and not re.search("[-+]", cell):
             cell = re.sub(r"(?=\d)", "-", cell, count=1)

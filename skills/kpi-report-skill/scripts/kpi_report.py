@@ -8,7 +8,8 @@ MONTH_NAME = (
     r"jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may(?! i\b| we\b)|june?|july?|aug(?:ust)?"
     r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?|th[aá]ng \d\d?"
 )
-MONTH = rf"\b(?:\d{{4}}[-/.]\d\d?|\d\d?[-/.]\d{{4}}|(?:{MONTH_NAME})(?:[ ,./-]+(?:năm |of )?\d{{4}})?)\b"
+THEN_YEAR = r"(?: \d\d?)?[ ,./-]+(?:năm |of )?\d{4}"
+MONTH = rf"\b(?:\d{{4}}[-/.]\d\d?|\d\d?[-/.]\d{{4}}|(?:{MONTH_NAME})(?:{THEN_YEAR})?)\b"
 OTHER_PERIOD = r"\d{4}|\b(?:q[1-4]|quarter|quý|year|năm|yoy|annual|week|ago)"
 
 Revenue = dict[str, int]

@@ -11,6 +11,8 @@ HOW_TO_ASK = "Give each whole quantity, then the product, such as: 12 Pebble Mou
 async def main(tools: Any, request: str) -> str:
     tiers = tiers_in(await tools.read_file("references/discounts.md"))
     products = (await tools.list_products())["products"]
+    if products_in(re.split(r"\d", request)[0], products):
+        raise ValueError(HOW_TO_ASK)
     quantities: dict[str, int] = {}
     for quantity, text in items_in(request):
         sku = product_named(text, products)["sku"]
@@ -49,13 +51,20 @@ def stems(text: str) -> set[str]:
     return {word.removesuffix("s") for word in re.findall(r"[a-z]+", text.lower().replace("mice", "mouse"))}
 
 
+def products_in(text: str, products: list[Product]) -> list[Product]:
+    """Those that `text` names by SKU or by two words of the name, less any that a fuller name explains."""
+    shared = [(product, stems(text) & stems(product["name"])) for product in products]
+    return [
+        product
+        for product, words in shared
+        if product["sku"] in text.upper() or (len(words) > 1 and not any(words < more for _, more in shared))
+    ]
+
+
 def product_named(text: str, products: list[Product]) -> Product:
-    """The one product that `text` names by its SKU, or by two words or more of its name."""
-    shared = [len(stems(text) & stems(product["name"])) for product in products]
-    closest = [products[index] for index, count in enumerate(shared) if count and count == max(shared)]
-    whole = [each for each in products if each["sku"] in text.upper() or stems(each["name"]) <= stems(text)]
-    found = whole or (closest if max(shared) > 1 else [])
+    found = products_in(text, products)
     if len(found) != 1:
-        candidates = ", ".join(product["name"] for product in found or closest) or "none"
+        alike = found or [product for product in products if stems(text) & stems(product["name"])]
+        candidates = ", ".join(product["name"] for product in alike) or "none"
         raise ValueError(f"{text.strip()!r} names no single product. Candidates: {candidates}. {HOW_TO_ASK}")
     return found[0]
