@@ -25,6 +25,13 @@ from lib.errors import WorkshopError
 
 CELL_SECONDS = 600
 START_SECONDS = 120
+# The SDKs make a million objects that never die. By default a quarter of a short run goes on scanning them.
+LAUNCH = """
+import atexit, gc, runpy
+gc.set_threshold(200_000)
+atexit.register(gc.freeze)
+runpy.run_module("ipykernel_launcher", run_name="__main__")
+"""
 OUTPUT_FIELDS = {
     "stream": ("name", "text"),
     "display_data": ("data", "metadata"),
@@ -173,15 +180,7 @@ class _ThisPython(KernelSpecManager):
     """Whichever kernel a notebook names, it gets this interpreter: nothing has to be registered."""
 
     def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
-        launch = [
-            sys.executable,
-            "-Xfrozen_modules=off",
-            "-m",
-            "ipykernel_launcher",
-            "-f",
-            "{connection_file}",
-        ]
-        argv = [*launch, "--HistoryManager.enabled=False"]
+        argv = [sys.executable, "-c", LAUNCH, "-f", "{connection_file}", "--HistoryManager.enabled=False"]
         return KernelSpec(argv=argv, language="python", metadata={"supported_encryption": ["curve"]})
 
 

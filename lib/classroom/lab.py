@@ -82,7 +82,7 @@ def start_lab(number: int, *, strict: bool = False) -> Lab:
 def _stop_at_exit(lab: Lab) -> None:
     """`atexit` alone is too late in a kernel: that waits for our sandboxes' workers until it is killed."""
     atexit.register(lab.stop)
-    if shell := get_ipython():  # type: ignore[no-untyped-call]
+    if shell := get_ipython():
         shell.observe(lambda change: lab.stop(), "exit_now")
 
 

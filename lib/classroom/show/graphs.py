@@ -46,7 +46,7 @@ def calls(outcome: "Outcome") -> Display:
         if missing.agent_id and (agent := ("agent", missing.agent_id)) not in boxes:
             boxes[agent] = Box(missing.agent_id, "bad")
             arrows.append(Arrow("supervisor", agent, "not called", "bad", dashed=True))
-    return _drawn(boxes, arrows, "Who called whom", "Agents are called over A2A, and reach their data over MCP.")
+    return _drawn(boxes, arrows, "Who called whom", "Agents are called over A2A, and read data over MCP.")
 
 
 def state_tone(state: str) -> str:
