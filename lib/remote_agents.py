@@ -60,6 +60,10 @@ class RemoteAgents:
         servers = [servers] if isinstance(servers, str) else servers
         return self._registry.register(checked_card(card), agent, servers)
 
+    def unregister(self, name: str) -> None:
+        """Stop serving an agent. Its grants and its stored tasks stay."""
+        self._registry.unregister(name)
+
     def connect(self, server_name: str) -> "McpConnection":
         """Inside a task: a connection with the caller's rights. The agent has none of its own."""
         url = self._host.identity.directory.audience(server_name)

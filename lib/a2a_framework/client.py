@@ -22,7 +22,7 @@ from a2a.utils.errors import A2AError
 from opentelemetry.propagate import inject
 
 from lib.a2a_framework.credentials import Headers, Keyring
-from lib.a2a_framework.discovery import Discovery
+from lib.a2a_framework.discovery import Discovery, NoSuchAgent
 from lib.a2a_framework.replies import Reply
 from lib.errors import WorkshopError
 from lib.identity import NotAuthenticated, SessionToken
@@ -90,7 +90,10 @@ class AgentClient:
             (event,) = [event async for event in client.send_message(request, context=context)]
             return Reply(agent_id, Task()).after(event)
 
-        return await self._call(session, agent_id, send)
+        reply = await self._call(session, agent_id, send)
+        if wait and reply.is_running:
+            raise Unreachable(self._base_url)  # The SDK answers so when it is shut down.
+        return reply
 
     async def stream(
         self,
@@ -178,6 +181,8 @@ class AgentClient:
         except A2AError as error:
             cause = error.__cause__
             if isinstance(cause, httpx2.HTTPStatusError):
+                if cause.response.status_code == 404:
+                    raise NoSuchAgent(agent_id) from None
                 raise problem_from(cause.response.status_code, cause.response.content) from None
             if isinstance(cause, httpx2.TransportError):
                 raise Unreachable(self._base_url) from None

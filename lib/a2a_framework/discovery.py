@@ -9,10 +9,16 @@ from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 
 from lib.a2a_framework.cards import AGENTS_PATH
 from lib.a2a_framework.signing import JWKS_PATH, TamperedCard, verified
+from lib.errors import WorkshopError
 from lib.identity import SessionToken
 from lib.identity.client import Unreachable, bearer, problem_from
 from lib.identity.names import checked_name
 from lib.web.problems import Problem
+
+
+class NoSuchAgent(WorkshopError):
+    def __init__(self, agent_id: str) -> None:
+        super().__init__(f"No agent named {agent_id} is registered here. Check the name, or register it.")
 
 
 class Discovery:
@@ -33,7 +39,7 @@ class Discovery:
         except Problem as problem:
             if problem.status != 404:
                 raise
-            raise Problem(f"No agent named {agent_id} is registered here.", status=404) from None
+            raise NoSuchAgent(agent_id) from None
         if card.name != agent_id:
             raise TamperedCard
         return card

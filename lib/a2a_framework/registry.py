@@ -71,6 +71,10 @@ class AgentRegistry:
         self._entries[card.name] = entry
         return url
 
+    def unregister(self, name: str) -> None:
+        if self._entries.pop(name, None):
+            self._host.remove(name)
+
     def token_for(self, resource: str) -> RenewingToken:
         """Inside a task: the caller's token for `resource`, with the running agent named in `act`."""
         caller = current_caller()

@@ -3,6 +3,7 @@
 The SDK does not enforce a card's security schemes, so the app goes behind a `Guard`.
 """
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
@@ -25,6 +26,9 @@ MAX_CONTEXT_ID = 200
 # A task that waits for its user longer than this leaves memory. The answer finds it in the store.
 WAITING_SECONDS = 10
 STATUS_ON_ARRIVAL = "status on arrival"
+
+# It warns of its own shutdown, twice for each task that is open when a stack stops.
+logging.getLogger("a2a.server.events.event_queue_v2").setLevel(logging.ERROR)
 
 
 @asynccontextmanager

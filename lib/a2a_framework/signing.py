@@ -5,9 +5,10 @@ from typing import Any
 
 import jwt
 from a2a.client.card_resolver import parse_agent_card
+from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 from a2a.types import AgentCard
 from a2a.utils.signing import SignatureVerificationError, create_agent_card_signer, create_signature_verifier
-from google.protobuf.json_format import ParseDict, ParseError
+from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from jwt.algorithms import ECAlgorithm
 
 from lib.a2a_framework.cards import Card
@@ -41,4 +42,7 @@ def verified(card: AgentCard | dict[str, Any], keys: jwt.PyJWKSet) -> AgentCard:
         verify(parsed)
     except (SignatureVerificationError, ParseError, KeyError):
         raise TamperedCard from None
+    # The JSON says some things twice, for 1.0 and for 0.3, and parsing reads one. Both must be as signed.
+    if isinstance(card, dict) and card not in (agent_card_to_dict(parsed), MessageToDict(parsed)):
+        raise TamperedCard
     return parsed

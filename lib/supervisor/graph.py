@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from uuid import uuid4
 
-from langchain_core.messages import HumanMessage, trim_messages
+from langchain_core.messages import HumanMessage
 from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.runtime import Runtime
@@ -13,6 +13,7 @@ from langgraph.types import Overwrite, Send, interrupt
 
 from lib.a2a_framework.checkpoints import LatestCheckpoints
 from lib.a2a_framework.replies import Report, ToolUse
+from lib.runs.guardrails import last_turns
 from lib.state import Database
 from lib.supervisor.delegating import Order, delegate, orders_ready
 from lib.supervisor.offers import Offer, offers_for
@@ -20,7 +21,6 @@ from lib.supervisor.outcome import Delegation
 from lib.supervisor.planning import plan
 from lib.supervisor.state import Context, State, in_state
 
-KEPT_MESSAGES = 50
 KEPT_RESULTS = 10
 KEPT_CONVERSATIONS = 2000
 
@@ -50,12 +50,9 @@ async def discover(state: State, runtime: Runtime[Context]) -> dict[str, object]
     began = time.time()
     granted, others = await asyncio.gather(client.cards(session), client.cards(session, granted=False))
     earlier = [results for results in [*state.get("earlier", []), in_state(state, "completed")] if results]
-    history = trim_messages(
-        state.get("messages", []), max_tokens=KEPT_MESSAGES, token_counter=len, start_on="human"
-    )
     return {
         "context_id": state.get("context_id") or uuid4().hex,
-        "messages": [*history, HumanMessage(state["question"])],
+        "messages": last_turns([*state.get("messages", []), HumanMessage(state["question"])]),
         "earlier": earlier[-KEPT_RESULTS:],
         "began": began,
         "offers": offers_for(state["question"], granted, others) if granted else [],

@@ -1,0 +1,118 @@
+import httpx2
+import pytest
+from a2a.client import ClientConfig, ClientFactory
+from a2a.helpers import get_stream_response_text, new_text_message
+from a2a.types import Role, SendMessageRequest
+
+from lib.a2a_framework.client import A2ARequestFailed
+from lib.identity.client import bearer
+from lib.web.loopback import client_options
+from tests.support.agents import message, rpc
+
+pytestmark = pytest.mark.usefixtures("echo")
+
+
+def key_for(stack, session, agent_id):
+    return stack.credentials.derive_a2a_credentials(session, agent_id, "api_key").api_key
+
+
+def token_for_writer(stack, http, session):
+    made = stack.credentials.derive_a2a_credentials(session, "writer_agent", "oauth2")
+    card = http.get("/a2a/writer_agent/.well-known/agent-card.json").json()
+    flow = card["securitySchemes"]["oauth2"]["oauth2SecurityScheme"]["flows"]["clientCredentials"]
+    grant = {"grant_type": "client_credentials", "scope": " ".join(flow["scopes"])}
+    return http.post(flow["tokenUrl"], data=grant, auth=(made.client_id, made.client_secret)).json()[
+        "access_token"
+    ]
+
+
+def status(http, agent_id, headers):
+    return rpc(http, agent_id, headers, "ListTasks", {}).status_code
+
+
+async def test_the_sdk_client_is_answered_on_every_interface_of_the_card(stack, client, duc):
+    card = await client.card("echo")
+    answers = {}
+    headers = await client.headers(duc, "echo")
+    for interface in (await client.card("echo")).supported_interfaces:
+        del card.supported_interfaces[:]
+        card.supported_interfaces.append(interface)
+        binding = interface.protocol_binding
+        for streaming in (False, True):
+            async with httpx2.AsyncClient(headers=headers, timeout=60, **client_options(stack.url)) as http:
+                config = ClientConfig(streaming, httpx_client=http, supported_protocol_bindings=[binding])
+                request = SendMessageRequest(message=new_text_message("Đà Nẵng", role=Role.ROLE_USER))
+                events = ClientFactory(config).create(card).send_message(request)
+                texts = [get_stream_response_text(event) async for event in events]
+            answers[binding, interface.protocol_version, streaming] = "".join(texts)
+    assert {key[:2] for key in answers} == {(b, v) for b in ("JSONRPC", "HTTP+JSON") for v in ("1.0", "0.3")}
+    assert set(answers.values()) == {"You said: Đà Nẵng"}
+
+
+def test_each_scheme_opens_its_own_agent_and_nothing_else(stack, http, duc):
+    key, token = key_for(stack, duc, "analytics_agent"), token_for_writer(stack, http, duc)
+    assert status(http, "analytics_agent", {"X-API-Key": key}) == 200
+    assert status(http, "writer_agent", bearer(token)) == 200
+    for agent_id, headers in [
+        ("analytics_agent", {}),
+        ("writer_agent", {}),
+        ("analytics_agent", bearer(key)),
+        ("analytics_agent", bearer(token)),
+        ("writer_agent", {"X-API-Key": token}),
+        ("writer_agent", bearer(key)),
+        ("writer_agent", bearer(duc.token)),
+        ("echo", {"X-API-Key": key}),
+    ]:
+        assert status(http, agent_id, headers) == 401
+        assert http.get(f"/a2a/{agent_id}/tasks", headers=headers).status_code == 401
+
+
+def test_a_key_with_its_user_or_agent_edited_is_refused(stack, http, duc):
+    key = key_for(stack, duc, "analytics_agent")
+    assert status(http, "analytics_agent", {"X-API-Key": key.replace("analyst_duc", "admin_thiem")}) == 401
+    assert status(http, "echo", {"X-API-Key": key.replace("analytics_agent", "echo")}) == 401
+
+
+def test_both_credentials_end_with_the_grant_and_with_the_session(stack, http, duc):
+    held = {
+        "echo": {"X-API-Key": key_for(stack, duc, "echo")},
+        "writer_agent": bearer(token_for_writer(stack, http, duc)),
+    }
+    for agent_id, headers in held.items():
+        stack.grants.withdraw_agent("analyst_duc", agent_id)
+        assert status(http, agent_id, headers) == 403
+        stack.grants.grant_agent("analyst_duc", agent_id)
+        assert status(http, agent_id, headers) == 200
+    stack.logout(duc)
+    assert [status(http, *each) for each in held.items()] == [401, 401]
+
+
+async def test_another_users_task_is_one_that_does_not_exist(stack, http, client, duc, login, gate):
+    mai = login("analyst_mai")
+    task = await client.send(duc, "slow", "mine", wait=False)
+    headers = await client.headers(mai, "slow")
+    for method, params in [
+        ("GetTask", {"id": task.task_id}),
+        ("CancelTask", {"id": task.task_id}),
+        ("SubscribeToTask", {"id": task.task_id}),
+        ("SendMessage", message("yes", taskId=task.task_id)),
+    ]:
+        assert rpc(http, "slow", headers, method, params).json()["error"]["code"] == -32001
+    assert await client.tasks(mai, "slow") == await client.tasks(mai, "slow", task.context_id) == []
+    assert (await client.get(duc, "slow", task.task_id)).is_running
+    denials = stack.audit.entries(user_id="analyst_mai", allowed=False)
+    assert {entry.action for entry in denials} == {f"open task {task.task_id}"}
+
+
+async def test_a_task_is_not_found_through_another_agent(client, duc):
+    task = await client.send(duc, "echo", "hi")
+    with pytest.raises(A2ARequestFailed, match="not found"):
+        await client.get(duc, "analytics_agent", task.task_id)
+
+
+async def test_a_message_past_the_limits_or_without_text_is_refused(client, duc):
+    with pytest.raises(A2ARequestFailed, match="512 KB"):
+        await client.send(duc, "echo", "x" * 600_000)
+    with pytest.raises(A2ARequestFailed, match="context id is longer"):
+        await client.send(duc, "echo", "hi", context_id="x" * 201)
+    assert (await client.send(duc, "echo", " ")).state == "rejected"

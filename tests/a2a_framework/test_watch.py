@@ -1,0 +1,71 @@
+import asyncio
+
+import pytest
+from a2a.server.agent_execution import AgentExecutor
+
+from lib.a2a_framework import watch
+from lib.errors import WorkshopError
+from lib.identity import AccessDenied, current_caller
+from tests.support.agents import PATIENCE, serve, until
+
+
+class Forgetful(AgentExecutor):
+    async def execute(self, context, event_queue):
+        await event_queue.enqueue_event(watch.task_for(context))
+
+    async def cancel(self, context, event_queue):
+        pass
+
+
+class Broken(Forgetful):
+    async def execute(self, context, event_queue):
+        raise KeyError(f"/srv/private/path {current_caller().credential}")
+
+
+@pytest.mark.parametrize("finishes_at_once", [False, True])
+@pytest.mark.parametrize("ending", ["logout", "withdrawal"])
+async def test_a_task_fails_when_its_rights_end(stack, client, duc, gate, ending, finishes_at_once):
+    call = asyncio.create_task(client.send(duc, "slow", "go"))
+    await until(gate.entered.is_set)
+    if ending == "logout":
+        stack.logout(duc)
+    else:
+        stack.grants.withdraw_agent("analyst_duc", "slow")
+    if finishes_at_once:
+        gate.opened.set()
+    reply = await asyncio.wait_for(call, PATIENCE)
+    await until(gate.left.is_set)
+    assert reply.state == "failed"
+    assert gate.answer not in str(reply.task)
+    assert any(reply.task_id in entry.action for entry in stack.audit.entries(allowed=False))
+
+
+async def test_a_stream_whose_rights_end_raises_the_reason(stack, client, duc, gate):
+    with pytest.raises(AccessDenied, match="analyst_duc may not call slow"):
+        async for _ in client.stream(duc, "slow", "go"):
+            stack.grants.withdraw_agent("analyst_duc", "slow")
+
+
+async def test_an_exceptions_text_goes_to_the_log_and_not_to_the_caller(stack, client, duc, caplog):
+    serve(stack, "broken", Broken())
+    replies = [await client.send(duc, "broken", "go"), *[r async for r in client.stream(duc, "broken", "go")]]
+    assert (replies[0].state, replies[-1].text) == ("failed", watch.OWN_FAULT)
+    assert not any("private" in str(reply.task) for reply in replies)
+    assert "/srv/private/path" in caplog.text
+    assert (await client.headers(duc, "broken"))["X-API-Key"] not in caplog.text
+
+
+async def test_a_failure_meant_for_users_reaches_them(stack, client, duc):
+    def picky(text):
+        raise WorkshopError("Name a city.")
+
+    serve(stack, "picky", picky)
+    reply = await client.send(duc, "picky", "go")
+    assert (reply.state, reply.text) == ("failed", "Name a city.")
+
+
+async def test_no_task_is_left_working(stack, client, duc, gate, monkeypatch):
+    serve(stack, "forgetful", Forgetful())
+    assert (await client.send(duc, "forgetful", "go")).text == watch.NO_ENDING
+    monkeypatch.setattr(watch, "TASK_SECONDS", 0.1)
+    assert "past the limit of 0.1 s" in (await client.send(duc, "slow", "go")).text

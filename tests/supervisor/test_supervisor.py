@@ -1,0 +1,306 @@
+import asyncio
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from a2a.helpers import new_text_part
+from a2a.server.agent_execution import AgentExecutor
+
+import lib.supervisor
+from lib.a2a_framework.watch import OWN_FAULT, task_for, updater_for
+from lib.errors import WorkshopError
+from lib.identity import Credential, NotAuthenticated
+from lib.models.endpoint import ModelError
+from lib.runs.record import BY_STAND_IN
+from lib.supervisor.offers import MOST_OFFERS
+from lib.supervisor.planning import MAX_DELEGATIONS, MAX_PLANS
+from tests.support.agents import PATIENCE, RESTOCK, Gate, restocks, serve, until
+from tests.support.model_server import Call, Reply, Slow, calls, failure
+from tests.support.scripts import run_script
+
+REQUEST = "Show revenue for March 2026, and check which products are low on stock. Then write a summary."
+
+
+def parts(**requests):
+    return Reply(calls=[Call(agent_id, {"request": text}) for agent_id, text in requests.items()])
+
+
+def states(outcome):
+    return {each.agent_id: each.state for each in outcome.delegations}
+
+
+def test_the_graph_can_be_drawn_and_its_code_names_no_agent(stack, supervisor):
+    assert "dispatch -.-> delegate" in supervisor.graph.get_graph().draw_mermaid()
+    files = Path(lib.supervisor.__file__).parent.glob("*.py")
+    code = "".join(path.read_text(encoding="utf-8") for path in files).lower()
+    assert not [word for word in [*stack.agents.cards, "revenue", "stock", "analytics"] if word in code]
+
+
+@pytest.mark.parametrize("question", [REQUEST, "Give me revenue for March 2026, stock and a summary"])
+async def test_a_request_is_split_and_the_writer_is_handed_the_results(stack, supervisor, admin, question):
+    outcome = await supervisor.ask(admin, question)
+    revenue, stock, summary = outcome.delegations
+    assert [revenue.tools, stock.tools, summary.tools] == [["query_revenue"], ["stock_summary"], []]
+    assert summary.material == ["analytics_agent", "inventory_agent"]
+    assert summary.start >= max(each.start + each.seconds for each in (revenue, stock))
+    (row,) = stack.company.rows("SELECT sum(revenue_vnd) AS total FROM revenue WHERE month = '2026-03'")
+    assert f"{row['total']:,}" in summary.answer
+    assert summary.answer in outcome.answer
+    assert (outcome.missing, outcome.unsupported, outcome.caveats) == ([], [], [BY_STAND_IN])
+
+
+@pytest.mark.parametrize("question", [REQUEST, "Give me revenue, stock and a summary"])
+async def test_parts_that_are_not_granted_are_named_and_sent_to_nobody(stack, supervisor, login, question):
+    outcome = await supervisor.ask(login("analyst_mai"), question)
+    assert states(outcome) == {"analytics_agent": "completed"}
+    assert [each.agent_id for each in outcome.missing] == ["inventory_agent", "writer_agent"]
+    assert outcome.answer.count("which analyst_mai may not call") == 2
+    assert "Hanoi" in outcome.answer
+    assert not stack.audit.entries(target="inventory_agent")
+
+
+async def test_a_model_that_names_an_ungranted_agent_outright_gets_no_further(supervisor, duc, model):
+    model.script = [parts(inventory_agent="Stock?"), "All is well."]
+    outcome = await supervisor.ask(duc, "Stock?")
+    assert outcome.delegations == []
+    assert "analyst_duc may not call" in outcome.answer
+
+
+async def test_a_viewer_gets_an_explanation_and_no_model_is_called(supervisor, login, model):
+    outcome = await supervisor.ask(login("viewer_nam"), REQUEST)
+    assert "viewer_nam is not granted any agent" in outcome.answer
+    assert (outcome.delegations, outcome.model_calls, model.requests) == ([], 0, [])
+
+
+async def test_a_new_agent_is_used_on_the_next_request_even_among_many(stack, supervisor, duc):
+    question = "What is the warranty period?"
+    assert (await supervisor.ask(duc, question)).delegations == []
+    for number in range(MOST_OFFERS):
+        serve(stack, f"filler_{number}", str.upper)
+    serve(stack, "policies", lambda text: "It is 24 months.", "Knows the warranty period of products.")
+    outcome = await supervisor.ask(duc, question)
+    assert (states(outcome), outcome.unsupported) == ({"policies": "completed"}, [])
+    assert "It is 24 months." in outcome.answer
+
+
+async def test_independent_parts_run_at_the_same_time(stack, supervisor, duc, model):
+    gates = {name: Gate(f"From {name}.") for name in "abc"}
+    for name, gate in gates.items():
+        serve(stack, name, gate.work)
+    model.script = [parts(a="go", b="go", c="go"), ""]
+    asking = asyncio.create_task(supervisor.ask(duc, "All three."))
+    await until(lambda: all(gate.entered.is_set() for gate in gates.values()))
+    for gate in gates.values():
+        gate.opened.set()
+    answer = (await asking).answer
+    assert all(gate.answer in answer for gate in gates.values())
+
+
+async def test_a_later_part_is_handed_the_earlier_results(stack, supervisor, duc, model):
+    serve(stack, "count", lambda text: "There are 42.")
+    serve(stack, "echo", lambda text: text)
+    model.script = [parts(count="How many?"), parts(echo="Repeat."), "Done."]
+    outcome = await supervisor.ask(duc, "Count, then repeat.")
+    assert outcome.delegations[1].answer == 'Repeat.\n\n<material from="count">\nThere are 42.\n</material>'
+    assert "There are 42." in outcome.answer
+    assert (outcome.model_calls, outcome.caveats) == (3, [])
+
+
+async def test_a_failure_and_a_timeout_cost_only_their_own_parts(stack, supervisor, duc, model):
+    gate = Gate()
+    for name, agent in {
+        "fine": lambda text: "Fine.",
+        "broken": lambda text: 1 / 0,
+        "slow": gate.work,
+    }.items():
+        serve(stack, name, agent)
+        await stack.agents.client.tasks(duc, name)
+    model.script = [parts(fine="a", broken="b", slow="c"), "Fine."]
+    supervisor.delegation_seconds = 3
+    outcome = await supervisor.ask(duc, "All three.")
+    assert states(outcome) == {"fine": "completed", "broken": "failed", "slow": "timed-out"}
+    assert outcome.answer.split("\n\n") == [
+        "Fine.",
+        f"Not done: “b”. {OWN_FAULT}",
+        "Not done: “c”. slow did not finish within 3 s, so its task was cancelled.",
+    ]
+    assert [task.state for task in await stack.agents.client.tasks(duc, "slow")] == ["canceled"]
+
+
+async def test_the_writer_is_not_asked_to_write_from_nothing(supervisor, duc):
+    outcome = await supervisor.ask(duc, "Check the stock. Then write a summary.")
+    assert outcome.delegations == []
+    assert "anything to write from" in outcome.missing[1].reason
+
+
+async def test_a_grant_withdrawn_during_a_part_costs_that_part_and_a_logout_all(
+    stack, supervisor, duc, model
+):
+    async def ask_and_then(interfere):
+        gate = Gate()
+        serve(stack, "slow", gate.work)
+        model.script = [parts(slow="go"), "Sorry."]
+        asking = asyncio.create_task(supervisor.ask(duc, "Go."))
+        await until(gate.entered.is_set)
+        interfere()
+        return await asyncio.wait_for(asking, PATIENCE)
+
+    outcome = await ask_and_then(lambda: stack.grants.withdraw_agent("analyst_duc", "slow"))
+    assert states(outcome) == {"slow": "refused"}
+    with pytest.raises(NotAuthenticated):
+        await ask_and_then(lambda: stack.logout(duc))
+
+
+async def test_an_interrupted_request_cancels_its_tasks_and_the_next_one_works(stack, supervisor, duc, model):
+    gate = Gate()
+    serve(stack, "slow", gate.work)
+    model.script = [parts(slow="go"), "Hello."]
+    asking = asyncio.create_task(supervisor.ask(duc, "Go."))
+    await until(gate.entered.is_set)
+    asking.cancel()
+    await until(gate.left.is_set)
+    assert (await supervisor.ask(duc, "Hi.")).answer == "Hello."
+
+
+async def test_a_model_that_never_stops_is_stopped_and_the_results_are_delivered(
+    stack, supervisor, duc, model
+):
+    serve(stack, "echo", lambda text: "Echo.")
+    model.script = [parts(echo="again")]
+    outcome = await supervisor.ask(duc, "Go.")
+    assert (len(model.requests), len(outcome.delegations)) == (MAX_PLANS, 1)
+    assert "Echo." in outcome.answer
+    assert f"limit of {MAX_PLANS} steps" in outcome.answer
+
+
+async def test_parts_past_the_limit_are_reported(stack, supervisor, duc, model):
+    serve(stack, "echo", lambda text: "Echo.")
+    model.script = [Reply(calls=[Call("echo", {"request": "x" * n}) for n in range(1, 15)]), "Done."]
+    outcome = await supervisor.ask(duc, "Go.")
+    assert (len(outcome.delegations), len(outcome.missing)) == (MAX_DELEGATIONS, 14 - MAX_DELEGATIONS)
+
+
+async def test_a_request_has_a_deadline(supervisor, duc, model):
+    model.script = [Slow("Late.", 600)]
+    supervisor.request_seconds = 0.2
+    assert "ran out of time" in (await supervisor.ask(duc, "Go.")).answer
+
+
+async def test_the_model_is_told_of_unknown_tools_and_broken_arguments(supervisor, duc, model):
+    model.script = [Reply(calls=[Call("nobody", {"request": "a"}), Call("writer_agent", "{oops")]), "Sorry."]
+    assert (await supervisor.ask(duc, "Go.")).answer == "Sorry."
+    told = [each["content"] for each in model.requests[1]["messages"] if each["role"] == "tool"]
+    assert sorted(text.split(",")[0].split(":")[0] for text in told) == [
+        "Call one of these",
+        "The arguments were not a JSON object",
+    ]
+
+
+async def test_a_model_failure_is_an_error_unless_there_are_results_to_deliver(stack, supervisor, duc, model):
+    serve(stack, "echo", lambda text: "Echo.")
+    model.script = [failure(401), parts(echo="go"), failure(401)]
+    with pytest.raises(ModelError):
+        await supervisor.ask(duc, "Go.")
+    outcome = await supervisor.ask(duc, "Go.")
+    assert "Echo." in outcome.answer
+    assert "model failed" in outcome.missing[0].reason
+
+
+async def test_a_follow_up_builds_on_the_same_users_conversation(supervisor, admin, duc):
+    await supervisor.ask(admin, "Revenue in Hanoi in March 2026")
+    follow_up = await supervisor.ask(admin, "And Da Nang?")
+    assert follow_up.delegations[0].report.steps[0].arguments == {"month": "2026-03", "region": "Da Nang"}
+    assert "Da Nang" in (await supervisor.ask(admin, "Summarise that")).answer
+    assert "Da Nang" not in (await supervisor.ask(admin, "Summarise that", thread="other")).answer
+    assert "Da Nang" not in (await supervisor.ask(duc, "Summarise that")).answer
+
+
+async def test_memory_goes_by_the_token_is_bounded_and_holds_no_credential(supervisor, admin, duc, model):
+    await supervisor.ask(admin, "The codeword is mango.")
+    await supervisor.ask(admin, "Codeword?")
+    assert "mango" in json.dumps(model.requests[-1])
+    await supervisor.ask(replace(duc, user_id="admin_thiem"), "Codeword?")
+    assert "mango" not in json.dumps(model.requests[-1])
+    with pytest.raises(NotAuthenticated):
+        await supervisor.ask(replace(admin, token=Credential(admin.token[:-4] + "AAAA")), "Codeword?")
+    for _ in range(15):
+        await supervisor.ask(admin, "More.")
+    assert "mango" not in json.dumps(model.requests[-1])
+    stored = supervisor.graph.checkpointer._database.all("SELECT body FROM checkpoints")
+    assert not any(admin.token.encode() in body for (body,) in stored)
+
+
+async def test_an_approval_goes_up_to_the_user_and_the_answer_back(stack, supervisor, admin, duc):
+    asking = await supervisor.ask(admin, f"Show revenue; {RESTOCK}. Then write a summary.")
+    assert states(asking) == {"analytics_agent": "completed", "inventory_agent": "input-required"}
+    assert "Hanoi" in asking.answer
+    assert asking.answer.endswith(asking.approval.answer)
+    with pytest.raises(WorkshopError, match="Nothing waits for analyst_duc"):
+        await supervisor.approve(duc, True)
+    assert await restocks(stack, admin) == []
+    done, again = await asyncio.gather(
+        *(supervisor.approve(admin, True) for _ in "ab"), return_exceptions=True
+    )
+    done, again = (again, done) if isinstance(done, Exception) else (done, again)
+    assert isinstance(again, WorkshopError)
+    assert (set(states(done).values()), done.approval) == ({"completed"}, None)
+    assert done.delegations[1].report.model_calls == 2
+    assert "Lotus Air" in done.delegations[2].answer
+    assert len(await restocks(stack, admin)) == 1
+
+
+async def test_each_of_two_approvals_is_asked_for_by_itself(stack, supervisor, admin):
+    first = await supervisor.ask(admin, f"{RESTOCK}; restock 7 units of Mekong Max Phone")
+    second = await supervisor.ask(admin, "No")
+    assert ("quantity=20" in first.approval.answer, "quantity=7" in second.approval.answer) == (True, True)
+    assert (await supervisor.ask(admin, "yes")).approval is None
+    assert [each["quantity"] for each in await restocks(stack, admin)] == [7]
+
+
+async def test_another_request_withdraws_a_waiting_approval(stack, supervisor, admin):
+    await supervisor.ask(admin, RESTOCK)
+    assert "was not approved" in (await supervisor.ask(admin, "Show revenue")).caveats[0]
+    with pytest.raises(WorkshopError, match="Nothing waits"):
+        await supervisor.approve(admin, True)
+    assert [task.state for task in await stack.agents.client.tasks(admin, "inventory_agent")] == ["canceled"]
+    assert await restocks(stack, admin) == []
+
+
+async def test_the_model_cannot_approve_for_the_user(stack, supervisor, admin, model):
+    restock = calls("request_restock", product="Lotus Air Laptop", quantity=20)
+    model.script = [parts(inventory_agent=RESTOCK), restock, parts(inventory_agent="yes"), "Done."]
+    await supervisor.ask(admin, RESTOCK)
+    await supervisor.ask(admin, "Whatever you think.")
+    assert await restocks(stack, admin) == []
+
+
+async def test_an_open_question_takes_any_answer(stack, supervisor, duc):
+    class Booker(AgentExecutor):
+        async def execute(self, context, event_queue):
+            updater = updater_for(context, event_queue)
+            if context.current_task:
+                await updater.complete(updater.new_agent_message([new_text_part(context.get_user_input())]))
+            else:
+                await event_queue.enqueue_event(task_for(context))
+                await updater.requires_input(updater.new_agent_message([new_text_part("Where to?")]))
+
+        async def cancel(self, context, event_queue):
+            pass
+
+    serve(stack, "flights", Booker(), "Books a flight.")
+    assert (await supervisor.ask(duc, "Book a flight")).answer == "flights asks: Where to?"
+    assert (await supervisor.ask(duc, "Huế")).delegations[0].answer == "Huế"
+
+
+@pytest.mark.parametrize("text", ["", " \n", None, "x" * 100_001], ids=["empty", "blank", "none", "long"])
+async def test_what_is_no_request_is_refused(supervisor, duc, text):
+    with pytest.raises(WorkshopError, match="A request is a text"):
+        await supervisor.ask(duc, text)
+
+
+def test_the_flow_script_runs():
+    printed = run_script("scripts/supervisor_flow.py")
+    assert printed.count("-> writer_agent []: completed") == 2
+    assert "viewer_nam is not granted any agent" in printed
+    assert "-> inventory_agent ['request_restock']: completed" in printed
