@@ -17,7 +17,7 @@ from lib.events.contract import Event
 from lib.events.crew import Crew
 from lib.events.processor import Processor, State
 from lib.events.signing import SHORTEST_SECRET, require_signature
-from lib.web.limits import read_body
+from lib.web.limits import MAX_BODY_BYTES
 from lib.web.problems import Problem
 from lib.web.routing import app_of
 
@@ -39,7 +39,7 @@ async def deployed_processor(
     crew = Crew(client, processor)
 
     async def receive(request: Request) -> Response:
-        body = await read_body(request.scope, request.receive)
+        body = await request.body()
         require_signature(secret, request.headers, body)
         push = Push.model_validate_json(body)
         if push.project != client.connection.project:
@@ -53,4 +53,4 @@ async def deployed_processor(
         return Response(status_code=204)
 
     async with crew.working():
-        yield app_of(Route("/{anywhere:path}", receive, methods=["POST"]))
+        yield app_of(Route("/{anywhere:path}", receive, methods=["POST"], max_body_size=MAX_BODY_BYTES))

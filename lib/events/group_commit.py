@@ -12,6 +12,7 @@ from lib.web.problems import Problem
 
 T = TypeVar("T")
 Change = Callable[[], Any]
+Batch = list[tuple[Change, asyncio.Future[Any]]]
 
 QUICK_SECONDS = 0.002
 
@@ -22,32 +23,37 @@ class GroupCommit:
     def __init__(self, database: Database, after_commit: Callable[[], None]) -> None:
         self._database = database
         self._after_commit = after_commit
-        self._waiting: list[tuple[Change, asyncio.Future[Any]]] = []
-        self._committing: asyncio.Task[None] | None = None
+        self._waiting: Batch = []
+        self._busy = False
         self._usual_seconds = 0.0
 
-    async def apply(self, change: Callable[[], T]) -> T:
-        """Return once `change` is on disk. It may refuse with a `Problem`, and what it wrote still stands."""
-        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+    def apply(self, change: Callable[[], T]) -> asyncio.Future[T]:
+        """Done once `change` is on disk. It may refuse with a `Problem`, and what it wrote still stands."""
+        loop = asyncio.get_running_loop()
+        done: asyncio.Future[T] = loop.create_future()
         self._waiting.append((change, done))
-        self._committing = self._committing or asyncio.create_task(self._commit_all())
-        return await done
+        if not self._busy:
+            self._busy = True
+            loop.call_soon(self._begin)
+        return done
 
-    async def _commit_all(self) -> None:
-        try:
-            while batch := self._waiting:
-                self._waiting = []
-                changes = [change for change, _ in batch]
-                # A trip to a thread costs as much as a quick disk does. A slow one must not stall the loop.
-                if self._usual_seconds < QUICK_SECONDS:
-                    outcomes = self._commit(changes)
-                else:
-                    outcomes = await asyncio.to_thread(self._commit, changes)
-                self._after_commit()
-                for (_, done), outcome in zip(batch, outcomes, strict=True):
-                    _settle(done, outcome)
-        finally:
-            self._committing = None
+    def _begin(self) -> None:
+        batch, self._waiting = self._waiting, []
+        changes = [change for change, _ in batch]
+        # A trip to a thread costs as much as a quick disk does. A slow one must not stall the loop.
+        if self._usual_seconds < QUICK_SECONDS:
+            self._finish(batch, self._commit(changes))
+        else:
+            committing = asyncio.get_running_loop().run_in_executor(None, self._commit, changes)
+            committing.add_done_callback(lambda _: self._finish(batch, committing.result()))
+
+    def _finish(self, batch: Batch, outcomes: list[Any]) -> None:
+        self._after_commit()
+        for (_, done), outcome in zip(batch, outcomes, strict=True):
+            _settle(done, outcome)
+        self._busy = bool(self._waiting)
+        if self._busy:
+            asyncio.get_running_loop().call_soon(self._begin)
 
     def _commit(self, changes: list[Change]) -> list[Any]:
         started = time.perf_counter()

@@ -14,10 +14,11 @@ from lib.web.routing import app_of
 
 def store_of(host: Host) -> EventStore:
     """The host's one store. Use it on `host.loop` only."""
-    if "events" not in vars(host):
-        vars(host)["events"] = EventStore(host.state)
-    store: EventStore = vars(host)["events"]
-    return store
+    return host.shared(_open_store)
+
+
+def _open_store(host: Host) -> EventStore:
+    return EventStore(host.state)
 
 
 @asynccontextmanager

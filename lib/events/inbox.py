@@ -13,9 +13,10 @@ KEPT_EVENTS = 100
 class Inbox:
     """Live events are offered to it. History, and whatever did not fit, it fetches when its turn comes."""
 
-    def __init__(self, client: EventsClient, path: str) -> None:
+    def __init__(self, client: EventsClient, path: str, replayed: int = 0) -> None:
         self._client = client
         self._path = path
+        self._replayed = replayed
         self._ready: deque[Event] = deque()
         self._received = 0
         self._head = 0
@@ -42,7 +43,9 @@ class Inbox:
 
     async def fetch(self) -> None:
         """Call it once to begin, and so learn how long the stream is."""
-        page = await patiently(lambda: self._client.page(self._path, self._received))
+        # What is only replayed goes by in an instant. The rest may wait here for a slow hook.
+        limit = max(KEPT_EVENTS, self._replayed - self._received)
+        page = await patiently(lambda: self._client.page(self._path, self._received, limit))
         for event in page.events:
             self._accept(event)
         self._head = max(self._head, page.head)

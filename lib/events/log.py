@@ -63,7 +63,7 @@ class Log:
 
     def append(self, project: str, path: str, event: EventInput, author: str, keep_first: bool) -> bytes:
         stream = find_stream(self._database, project, path)
-        if stream and (earlier := self._earlier(stream, event, keep_first)):
+        if stream and (earlier := self._earlier(stream, event, author, keep_first)):
             return earlier
         offset = stream.head + 1 if stream else 2
         if event.offset not in (None, offset):
@@ -74,15 +74,17 @@ class Log:
         self._insert(stream, body, event.idempotency_key)
         return body
 
-    def _earlier(self, stream: Stream, event: EventInput, keep_first: bool) -> bytes | None:
+    def _earlier(self, stream: Stream, event: EventInput, author: str, keep_first: bool) -> bytes | None:
+        key = event.idempotency_key
         sql = "SELECT body FROM events WHERE stream = ? AND key = ?"
-        if not event.idempotency_key or not (
-            row := self._database.one(sql, (stream.id, event.idempotency_key))
-        ):
+        if not key or not (row := self._database.one(sql, (stream.id, key))):
             return None
-        if not keep_first and _content(stored := Event.model_validate_json(row[0])) != _content(event):
+        stored = Event.model_validate_json(row[0])
+        # In a shared project, someone else may have taken the key. Their event must not pass for ours.
+        is_repeat = stored.author == author if keep_first else _content(stored) == _content(event)
+        if not is_repeat:
             raise KeyConflict(
-                f"The idempotency key {event.idempotency_key!r:.80} belongs to another event, "
+                f"The idempotency key {key!r:.80} belongs to another event, "
                 f"at offset {stored.offset} of {stream.path}. Use a new key for new content."
             )
         return bytes(row[0])

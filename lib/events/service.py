@@ -9,9 +9,11 @@ from pydantic_core import from_json, to_json
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from lib.errors import field_faults, listing
 from lib.events.contract import HEAD_HEADER, MAX_PAGE_EVENTS, READ, WRITE, Offset, event_from_outside
+from lib.events.errors import BadPath
 from lib.events.paths import ROOT, Pattern, normalize_path
 from lib.events.progress import Progress
 from lib.events.store import EventStore, Pages
@@ -60,6 +62,7 @@ class StreamsService:
             Route(PREFIX + "{path:path}", self._append, methods=["POST"]),
             Route(PREFIX + "{path:path}", self._read),
         )
+        self.app.router.default = _no_route
 
     async def _append(self, request: Request) -> Response:
         project, author = self._require(WRITE, request)
@@ -120,6 +123,10 @@ class StreamsService:
             self._audit.deny(caller, f"{request.method} {request.scope['path']}", reason)
             raise AccessDenied(reason)
         return Access(caller.project, caller.user_id)
+
+
+async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
+    raise BadPath("A path cannot hold a line break. Make each segment of a-z, 0-9, _ and -.")
 
 
 def _path(request: Request) -> str:

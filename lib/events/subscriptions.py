@@ -140,8 +140,7 @@ class Subscriptions:
 
     async def _push(self, key: Key, http: httpx2.AsyncClient, url: str, secret: str, body: bytes) -> None:
         for seconds in back_off(LONGEST_WAIT_SECONDS):
-            if READ not in self._identity.grants.scopes(key.user_id, STREAMS, key.project):
-                raise AccessDenied(f"Subscription {key.name} ended: {READ} on {key.project} was withdrawn.")
+            self._require_rights(key)
             if not (failure := await _failure_of_post(http, url, secret, body)):
                 self._failures.pop(key, None)
                 return
@@ -149,6 +148,11 @@ class Subscriptions:
                 logger.warning("Subscription %s of %s is waiting. %s", key.name, key.user_id, failure)
             self._failures[key] = failure
             await asyncio.sleep(seconds)
+
+    def _require_rights(self, key: Key) -> None:
+        granted = self._identity.grants.scopes(key.user_id, STREAMS, key.project)
+        if READ not in granted or not self._identity.provider.has_user(key.user_id):
+            raise AccessDenied(f"Subscription {key.name} ended: {key.user_id} may not read {key.project}.")
 
     async def _write(self, sql: str, *values: object) -> None:
         await patiently(lambda: self._store.commits.apply(lambda: self._store.writer.execute(sql, values)))

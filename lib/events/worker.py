@@ -34,7 +34,7 @@ class Worker(Generic[State]):
         on_handled: Callable[[str, int], None],
     ) -> None:
         self.state = copy.deepcopy(processor.initial_state)
-        self.inbox = Inbox(client, path)
+        self.inbox = Inbox(client, path, replayed=handled)
         self._client = client
         self._processor = processor
         self._handled = handled

@@ -1,9 +1,12 @@
+import asyncio
 from contextlib import AsyncExitStack
 
 import pytest
 
-from lib.events import create_events_client
+from lib.events import EventInput, create_events_client
+from lib.events.hosting import store_of
 from lib.identity.client import bearer
+from lib.stack import Stack
 
 
 @pytest.fixture
@@ -38,3 +41,29 @@ def api(stack, http, headers_of):
     http.base_url = f"{stack.url}/api/streams"
     http.headers.update(headers_of("analyst_duc"))
     return http
+
+
+@pytest.fixture
+def fill(stack):
+    """Put many events in one of analyst_duc's streams, without a request for each."""
+
+    async def append_all(path, count, event):
+        store = store_of(stack.host)
+        await asyncio.gather(*(store.append("analyst_duc", path, event, "analyst_duc") for _ in range(count)))
+
+    return lambda path, count, **payload: stack.host.loop.run(
+        append_all(path, count, EventInput(type="ping", payload=payload))
+    )
+
+
+@pytest.fixture
+def restartable(tmp_path):
+    """A stack, and a function that replaces it with a new one on the same port and state."""
+    stacks = [Stack(state=tmp_path / "state")]
+
+    def start_again():
+        stacks[-1].stop()
+        stacks.append(Stack(state=tmp_path / "state", port=int(stacks[0].url.rpartition(":")[2])))
+
+    yield stacks[0], start_again
+    stacks[-1].stop()

@@ -1,0 +1,104 @@
+import asyncio
+
+import pytest
+
+from lib.events import EventInput, PatternProcessorRuntime, ProcessorRuntime, define_processor
+from lib.events.contract import Cause
+from lib.events.errors import RunawayLoop, StreamPaused
+from lib.events.loop_guard import MAX_ALTERNATIONS, MAX_CHAIN, LoopGuard
+from lib.events.testing import wait_for_event
+from tests.events.support import PATIENCE, PING, of_type, on_ping, ping_pong, until
+
+RESUME = {"type": "stream-resumed"}
+TOO_LONG = Cause(origin="/a@2", types={"ping": MAX_CHAIN})
+
+
+async def test_two_processors_that_answer_each_other_are_paused_until_resumed(client):
+    async def ping_back(event, state, append):
+        if event.type == "pong":
+            await append(event=PING)
+
+    async with (
+        ProcessorRuntime(client, ping_pong(), "/a"),
+        ProcessorRuntime(client, define_processor(slug="back", after_append=ping_back), "/a") as back,
+    ):
+        await client.append("/a", PING)
+        pause = await wait_for_event(client, "/a", "stream-paused", timeout=PATIENCE)
+        assert "/a@2 led to a chain of 100" in pause.payload["reason"]
+        with pytest.raises(StreamPaused, match="stream-resumed"):
+            await client.append("/a", {"type": "note"})
+        await asyncio.wait_for(back.handled(await client.append("/a", RESUME)), PATIENCE)
+        await client.append("/a", {"type": "note"})
+    assert [event.type for event in await client.read("/a", pause.offset)] == ["stream-resumed", "note"]
+
+
+async def test_a_loop_that_branches_is_paused_long_before_it_grows_deep(client, monkeypatch):
+    monkeypatch.setattr("lib.events.loop_guard.MAX_REPEATS", 30)
+
+    async def double(event, pings, append):
+        await append(event=PING)
+        await append(event=PING)
+
+    async with ProcessorRuntime(client, on_ping(double), "/a"):
+        await client.append("/a", PING)
+        assert (await wait_for_event(client, "/a", "stream-paused")).offset < 40
+
+
+async def test_a_loop_through_ever_new_streams_and_the_bare_client_is_stopped(client, monkeypatch):
+    monkeypatch.setattr("lib.events.loop_guard.MAX_CHAIN", 5)
+
+    async def move_on(event, pings, append):
+        await client.append(event.stream_path + "x", PING)
+
+    async with PatternProcessorRuntime(client, on_ping(move_on), "/*"):
+        await client.append("/x", PING)
+        assert (await wait_for_event(client, "/xxxxxx", "stream-paused")).offset == 2
+
+
+def test_a_slow_loop_is_caught_whatever_the_clock_says():
+    days = iter(range(0, 10**9, 86_400))
+    assert LoopGuard(lambda: next(days)).judge(1, EventInput(type="ping", cause=TOO_LONG))
+
+
+def test_programs_that_name_no_cause_are_caught_taking_turns_fast_but_a_chat_or_an_import_is_not():
+    def caught(types, seconds_apart):
+        clock = iter(n * seconds_apart for n in range(10**6))
+        guard = LoopGuard(lambda: next(clock))
+        return any(guard.judge(1, EventInput(type=each)) for each in types * 2 * MAX_ALTERNATIONS)
+
+    assert caught(["ping", "pong"], 0.01)
+    assert not caught(["question", "answer"], 5)
+    assert not caught(["row"], 0)
+
+
+def test_streamed_output_trips_nothing_however_long_or_deep_in_a_conversation():
+    guard, cause = LoopGuard(), Cause(origin="/a@2", types={"input": 20, "request": 20, "result": 19})
+    assert not any(guard.judge(1, EventInput(type=each, cause=cause)) for each in ["text", "tool"] * 20_000)
+
+
+async def test_a_job_that_streams_quickly_is_not_paused(client, monkeypatch):
+    monkeypatch.setattr("lib.events.loop_guard.MAX_REPEATS", 10)
+
+    async def stream(append):
+        for kind in ["chunk"] * 2 * MAX_CHAIN + ["done"]:
+            await append(event={"type": kind})
+
+    async with ProcessorRuntime(
+        client, on_ping(lambda event, n, append: append.start_job(stream(append))), "/a"
+    ):
+        await client.append("/a", PING)
+        assert (await wait_for_event(client, "/a", "done")).offset == 2 * MAX_CHAIN + 3
+
+
+async def test_honest_work_waits_out_a_pause_and_a_straggler_does_not_pause_again(client):
+    calls, runaway = [], EventInput(type="other", cause=TOO_LONG)
+    await client.append("/a", PING)
+    with pytest.raises(RunawayLoop):
+        await client.append("/a", runaway)
+    async with ProcessorRuntime(client, ping_pong(calls), "/a"):
+        await until(lambda: calls)
+        await client.append("/a", RESUME)
+        await wait_for_event(client, "/a", "pong")
+    with pytest.raises(RunawayLoop):
+        await client.append("/a", runaway)
+    assert (len(calls), len(await of_type(client, "/a", "stream-paused"))) == (1, 1)

@@ -1,0 +1,41 @@
+from contextlib import ExitStack
+
+from lib.events import Workshop
+from tests.support.scripts import python, run_script
+
+HELLO = "scripts/examples/01_hello_world.py"
+
+
+async def test_a_script_reaches_mcp_the_model_and_the_sandbox_as_its_user(client_of):
+    with ExitStack() as parts:
+        workshop = Workshop(client_of("viewer_nam"), parts)
+        assert (await workshop.session()).user_id == "viewer_nam"
+        assert [tool.name for tool in await workshop.connect().list_tools()] == ["list_products"]
+        assert (await workshop.chat_model().ainvoke("Hello")).content
+        assert "42" in (await workshop.code_sandbox.run("print(6 * 7)")).output
+
+
+def test_the_settings_point_a_script_at_a_running_stack(stack, api):
+    run_script(HELLO, BASE_URL=stack.url + "/", PROJECT_SLUG="public", WORKSHOP_USER="analyst_mai")
+    created = api.get("/hello", headers={"X-Project": "public"}).json()["events"][1]
+    assert (created["type"], created["author"]) == ("child-stream-created", "analyst_mai")
+
+
+def test_a_refusal_ends_a_script_with_one_line(stack):
+    for settings, cause in [
+        ({"WORKSHOP_PASSWORD": "wrong"}, "Wrong user id or password"),
+        ({"WORKSHOP_USER": "stranger"}, "WORKSHOP_PASSWORD"),
+        ({"PROJECT_SLUG": "analyst_mai"}, "may not use the project"),
+    ]:
+        ended = python(HELLO, BASE_URL=stack.url, **settings)
+        assert ended.returncode == 1 and "Traceback" not in ended.stderr
+        assert cause in ended.stderr.splitlines()[-1]
+
+
+def test_the_track_and_the_labs_do_not_import_each_other():
+    for code, absent in [
+        ("import lib.events", {"lib.stack", "mcp", "langchain_core", "slack_sdk"}),
+        ("import lib.stack; lib.stack.Stack().stop()", {"lib.events"}),
+    ]:
+        loaded = python("-c", f"{code}; import sys; print(*sys.modules)").stdout.split()
+        assert "lib" in loaded and not absent.intersection(loaded)
