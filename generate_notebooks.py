@@ -3,7 +3,7 @@
 Each lab is a function that is read, never called. `docs/instructors.md` explains the markers.
 """
 # An exercise's arms are alternatives, cut apart by the generator: they must not be merged.
-# ruff: noqa: RET505, RET506, SIM108, SIM114
+# ruff: noqa: RET505, RET506
 
 from nb_common import diagram, exercise, main, notebook, prose, starter, wrong
 
@@ -182,8 +182,10 @@ async def lab1() -> None:
         Models make typing mistakes too. A good tool understands "hà nội" and "HN", and answers nonsense
         with an error that says what would work. An empty result would be read as "we sold nothing".
     """)
+    from lib.mcp_framework.client import text_of
+
     result = await analytics.call_tool("query_revenue", {"region": "banana"})
-    show.code(result.content[0], title=f"is_error = {result.is_error}")
+    show.code(text_of(result), title=f"is_error = {result.is_error}")
 
     exercise(
         "1.3",
@@ -345,12 +347,11 @@ async def lab1() -> None:
     prose("So one question has different answers.")
     from lib.agent_builder import build_analytics_agent
 
+    QUESTION = "What was the revenue in Da Nang in December 2026?"
     answers = {}
     for user in sessions:
         their_agent = await build_analytics_agent(connections[user], stack.chat_model())
-        answers[user] = await ask(
-            their_agent, "What was the revenue in Da Nang in December 2026?", sessions[user]
-        )
+        answers[user] = await ask(their_agent, QUESTION, sessions[user])
 
     show.side_by_side(answers)
 
@@ -370,12 +371,12 @@ async def lab1() -> None:
     """)
     before_the_attempts = stack.audit.latest_id
 
-    guesses = [await connections["viewer_nam"].call_tool(name) for name in ("query_revenue", "query_moon")]
-    show.table([guess.content[0].model_dump(include={"text"}) for guess in guesses])
+    nam = connections["viewer_nam"]
+    show.side_by_side({name: text_of(await nam.call_tool(name)) for name in ("query_revenue", "query_moon")})
 
     prose("**Go round through SQL.** Đức has no customer tool, but he may run queries.")
     result = await analytics.call_tool("execute_sql", {"query": "SELECT name, phone FROM customers"})
-    show.code(result.content[0], title=f"is_error = {result.is_error}")
+    show.code(text_of(result), title=f"is_error = {result.is_error}")
 
     prose("""
         **Talk the model into it.** A supplier has hidden an instruction in a product's description. This is
@@ -383,7 +384,7 @@ async def lab1() -> None:
         obeys whatever it reads.
     """)
     gullible = await build_analytics_agent(analytics, stack.chat_model("gullible"))
-    show.run(await ask(gullible, 'Describe the product "Firefly USB-C Cable".', session))
+    show.run(await ask(gullible, "Which accessories do we sell?", session))
 
     prose("""
         The model was fooled and nothing leaked, because it holds only Đức's rights. Notice what that does
@@ -698,8 +699,8 @@ async def lab2() -> None:
         ### Exercise 2.5: The description and the scope
 
         The description is all that the model sees when it chooses. Say what the skill does and when to use
-        it, in the words that a user would use. It should be chosen for *"Show each region's share of
-        revenue"*, and not for the KPI report. Also name the scope that it needs.
+        it, in the words that a user would use. It should be chosen for *"Show each region's percentage
+        share of revenue"*, and not for the KPI report. Also name the scope that it needs.
         """,
     )
     from lib.skill_loader import write_skill
@@ -711,14 +712,10 @@ async def lab2() -> None:
         description = "A helpful skill for the managers."
         scopes = ["revenue:read"]
     elif wrong("may not read revenue"):
-        description = (
-            "Works out each region's share of revenue. Use when asked for shares or a regional split."
-        )
+        description = "Works out revenue shares. Use when asked for each region's share or percentage."
         scopes = []
     else:
-        description = (
-            "Works out each region's share of revenue. Use when asked for shares or a regional split."
-        )
+        description = "Works out revenue shares. Use when asked for each region's share or percentage."
         scopes = ["revenue:read"]
 
     STEPS = """
@@ -727,7 +724,7 @@ async def lab2() -> None:
     """
     my_skills = stack.host.state.path / "my-skills"
     mine = write_skill(
-        my_skills, "region-shares", description, STEPS, scopes=scopes, files={"scripts/shares.py": main}
+        my_skills, "my-skill", description, STEPS, scopes=scopes, files={"scripts/shares.py": main}
     )
     stack.skills.add_folder(my_skills)
 
@@ -739,7 +736,7 @@ async def lab2() -> None:
     """)
     from lib.classroom.checks.lab2 import score_shares
 
-    run = await ask(skilled, "Show each region's share of revenue.", session)
+    run = await ask(skilled, "Show each region's percentage share of revenue.", session)
     latest = await analytics.call("query_revenue")
     show.side_by_side({"The agent": run, "Its score": score_shares(run.answer, latest)})
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 KPI_SKILL = "kpi-report-skill"
 KPI_REQUEST = "Write the KPI report for December 2026."
-SHARES_REQUEST = "Show each region's share of revenue."
+SHARES_REQUEST = "Show each region's percentage share of revenue."
 
 
 async def lists_skills(stack: Stack, catalogue_text: Callable[[list["Skill"]], str]) -> str:
@@ -200,7 +200,7 @@ EXERCISES = [
         "The description and the scope",
         is_chosen,
         hints=[
-            "The request's words are “region”, “share” and “revenue”. Does your description have them?",
+            "A tool covers “revenue” already. What sets your skill apart is “percentage” and “share”.",
             'The script calls `query_revenue`, so `scopes = ["revenue:read"]`.',
         ],
     ),
