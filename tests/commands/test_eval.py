@@ -139,7 +139,7 @@ def test_a_failing_endpoint_stops_the_run_and_keeps_the_results_so_far(model, ca
 def test_ctrl_c_keeps_the_results_so_far(model, capsys):
     def interrupt(request):
         _thread.interrupt_main()
-        return Slow("Late.", delay=30)
+        return Slow("Late.", delay=0.2)
 
     model.script = ["No.", interrupt]
     with pytest.raises(KeyboardInterrupt):
