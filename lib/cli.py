@@ -6,7 +6,9 @@ from lib.commands import console
 from lib.commands.ask import ask
 from lib.commands.check import check
 from lib.commands.doctor import doctor
+from lib.commands.eval import evaluate
 from lib.commands.init import init
+from lib.commands.run import run
 from lib.commands.serve import serve
 from lib.commands.start import start
 from lib.commands.token import token
@@ -25,6 +27,8 @@ app.command()(serve)
 app.command()(ask)
 app.command()(token)
 app.command()(check)
+app.command("eval")(evaluate)
+app.command()(run)
 app.command()(init)
 app.command()(doctor)
 

@@ -24,8 +24,11 @@ def serve(
     ] = None,
 ) -> None:
     """Run the stack for outside clients, until Ctrl-C."""
+    from lib import tracing
     from lib.stack import Stack
 
+    # An outside client may call before any agent has run, which is what usually starts tracing.
+    tracing.enabled()
     state = (state or _default_state()).expanduser().resolve()
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)

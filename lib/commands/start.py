@@ -45,16 +45,14 @@ def _first_lab(workspace: Workspace) -> Path:
 
 def _run_jupyterlab(workspace: Workspace, notebook: Path, options: list[str]) -> None:
     from jupyterlab.labapp import LabApp
-    from traitlets.config import Config
 
     page = quote(notebook.relative_to(workspace.root).as_posix())
-    defaults = {
-        "LabApp": {"default_url": f"/lab/tree/{page}"},
-        "MappingKernelManager": {"transport_encryption": "auto"},
-        "ServerApp": {
-            "root_dir": str(workspace.root),
-            "log_level": "WARN",
-            "allow_root": hasattr(os, "geteuid") and os.geteuid() == 0,
-        },
-    }
-    LabApp.launch_instance(options, config=Config(defaults))
+    ours = [
+        f"--ServerApp.root_dir={workspace.root}",
+        f"--LabApp.default_url=/lab/tree/{page}",
+        "--MappingKernelManager.transport_encryption=auto",
+        "--Application.log_level=WARN",
+    ]
+    if hasattr(os, "geteuid") and os.geteuid() == 0 and "--allow-root" not in options:
+        ours.append("--allow-root")
+    LabApp.launch_instance([*ours, *options])

@@ -45,7 +45,7 @@ def restock(stack):
 def test_the_supervisor_changes_something_only_after_a_yes(cli, restock, typed, approved):
     finished = cli("ask", *ADMIN, "--supervisor", restock, typed=typed)
     assert finished.returncode == 0 and "inventory_agent asks:" in finished.stderr
-    assert ("recorded" in finished.stdout.lower()) == approved, finished.stdout
+    assert ("request_id: restock-" in finished.stdout) == approved, finished.stdout
 
 
 def test_with_nobody_to_answer_the_change_is_not_made(cli, restock):
