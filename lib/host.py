@@ -15,7 +15,7 @@ from starlette.routing import Route
 from lib.identity import Identity, Target
 from lib.identity.client import IdentityClient
 from lib.identity.guard import Guard
-from lib.identity.oauth import oauth_routes
+from lib.identity.oauth import AuthorizationServer
 from lib.identity.routes import SessionRoutes
 from lib.state import StateFolder
 from lib.web.background import BackgroundLoop
@@ -47,9 +47,8 @@ class Host:
         self._shared: dict[object, object] = {}
         self._building = asyncio.Lock()
         sessions = SessionRoutes(self.identity)
-        self.site.mount(
-            "/", app_of(Route("/health", _health), *sessions.routes, *oauth_routes(self.identity, sessions))
-        )
+        self.oauth = AuthorizationServer(self.identity, sessions)
+        self.site.mount("/", app_of(Route("/health", _health), *sessions.routes, *self.oauth.routes))
 
     def open(self) -> None:
         """Begin to answer requests."""
@@ -112,6 +111,7 @@ class Host:
         while True:
             await asyncio.sleep(SWEEP_SECONDS)
             await asyncio.to_thread(self.identity.sweep)
+            await asyncio.to_thread(self.oauth.sweep)
 
 
 async def _health(request: Request) -> Response:

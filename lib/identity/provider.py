@@ -73,10 +73,13 @@ class IdentityProvider:
     def revoke(self, session: SessionToken | str) -> None:
         """End a session, and with it every credential derived from it. Ending it twice is harmless."""
         claims = self._session_claims(session)
+        self.end_session(claims["sid"], claims["sub"])
+
+    def end_session(self, session_id: str, user_id: str) -> None:
         if self.database.execute(
-            "UPDATE sessions SET ended = 1 WHERE session_id = ? AND NOT ended", [claims["sid"]]
+            "UPDATE sessions SET ended = 1 WHERE session_id = ? AND NOT ended", [session_id]
         ):
-            self.audit.record(True, claims["sub"], "identity", "logout", "The session was ended.")
+            self.audit.record(True, user_id, "identity", "logout", "The session was ended.")
 
     def verify(self, session: SessionToken | str) -> SessionToken:
         """The session, if it is genuine, unedited and still open."""

@@ -57,7 +57,7 @@ class TokenVerifier:
             raise AccessDenied(reason).about(caller.user_id, caller.actor)
 
     def revoke(self, token_id: str, until: int) -> None:
-        """Refuse one token by its `jti`, or a whole family of them by their `fam`."""
+        """Refuse one token by its `jti`."""
         self._provider.database.execute(
             "INSERT OR REPLACE INTO revoked_tokens VALUES (?, ?)", [token_id, until]
         )
@@ -93,8 +93,8 @@ class TokenVerifier:
     def _require_current(self, claims: Claims) -> None:
         if claims["exp"] <= self._provider.clock():
             raise NotAuthenticated("The token has expired. Derive a new one from your session.")
-        sql = "SELECT 1 FROM revoked_tokens WHERE id IN (?, ?)"
-        if self._provider.database.one(sql, [claims["jti"], claims.get("fam")]):
+        sql = "SELECT 1 FROM revoked_tokens WHERE id = ?"
+        if self._provider.database.one(sql, [claims["jti"]]):
             raise NotAuthenticated("The token was revoked. Derive a new one from your session.")
 
     def _rights(self, claims: Claims, target: str, project: str | None) -> frozenset[str]:

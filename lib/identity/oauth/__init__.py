@@ -1,13 +1,34 @@
-"""The OAuth 2 authorization server: discovery, and the ways to get a token."""
+"""The OAuth 2 authorization server: discovery, and the ways to get and give up a token.
 
-from starlette.routing import Route
+An outside client goes: discovery -> registration -> consent -> code_grants -> revocation
+"""
 
 from lib.identity.layer import Identity
+from lib.identity.oauth.clients import Clients
+from lib.identity.oauth.code_grants import CodeGrants
+from lib.identity.oauth.consent import Consent
 from lib.identity.oauth.discovery import Discovery
+from lib.identity.oauth.registration import Registration
+from lib.identity.oauth.revocation import Revocation
+from lib.identity.oauth.tickets import Tickets
 from lib.identity.oauth.token_endpoint import TokenEndpoint
 from lib.identity.routes import SessionRoutes
 
 
-def oauth_routes(identity: Identity, sessions: SessionRoutes) -> list[Route]:
-    tokens = TokenEndpoint(identity)
-    return [*Discovery(identity, tokens.grant_types).routes, *tokens.routes]
+class AuthorizationServer:
+    def __init__(self, identity: Identity, sessions: SessionRoutes) -> None:
+        self._clients = clients = Clients(identity.provider)
+        self._tickets = tickets = Tickets(identity.provider)
+        tokens = TokenEndpoint(identity)
+        tokens.grant_types |= CodeGrants(identity, clients, tickets, tokens.describe).grant_types
+        self.routes = [
+            *Discovery(identity, tokens.grant_types).routes,
+            *Registration(identity.audit, clients).routes,
+            *Consent(identity, sessions, clients, tickets).routes,
+            *tokens.routes,
+            *Revocation(identity, clients, tickets).routes,
+        ]
+
+    def sweep(self) -> None:
+        self._clients.sweep()
+        self._tickets.sweep()

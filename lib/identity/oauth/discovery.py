@@ -8,6 +8,8 @@ from starlette.routing import Route
 
 from lib.identity.guard import RESOURCE_METADATA
 from lib.identity.layer import Identity
+from lib.identity.oauth import pkce
+from lib.identity.oauth.clients import AUTH_METHODS
 from lib.web.problems import Problem
 
 
@@ -31,18 +33,23 @@ class Discovery:
         return JSONResponse(
             {
                 "issuer": issuer,
+                "authorization_endpoint": f"{issuer}/oauth/authorize",
+                "registration_endpoint": f"{issuer}/oauth/register",
+                "revocation_endpoint": f"{issuer}/oauth/revoke",
                 "token_endpoint": f"{issuer}/oauth/token",
                 "jwks_uri": f"{issuer}/oauth/jwks",
                 "grant_types_supported": self._grant_types,
-                "token_endpoint_auth_methods_supported": [
-                    "none",
-                    "client_secret_basic",
-                    "client_secret_post",
-                ],
+                "token_endpoint_auth_methods_supported": AUTH_METHODS,
+                "revocation_endpoint_auth_methods_supported": AUTH_METHODS,
+                "response_types_supported": ["code"],
+                "response_modes_supported": ["query"],
+                "code_challenge_methods_supported": [pkce.METHOD],
+                "authorization_response_iss_parameter_supported": True,
             }
         )
 
     async def _resource(self, request: Request) -> Response:
+        """It lists no scopes: a client then names none, and gets what its user holds."""
         issuer = issuer_of(request)
         try:
             target = self._identity.directory.at(f"{issuer}/{request.path_params['path']}")

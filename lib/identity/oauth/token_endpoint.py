@@ -49,7 +49,7 @@ class TokenEndpoint:
         except BadName as error:
             raise Problem(str(error), code="invalid_scope") from None
         except Refused as refusal:
-            raise _in_oauth_terms(refusal) from None
+            raise in_oauth_terms(refusal) from None
 
     def _exchange(self, form: Form) -> dict[str, Any]:
         if form["subject_token_type"] not in (JWT_TYPE, ACCESS_TOKEN_TYPE):
@@ -69,8 +69,8 @@ class TokenEndpoint:
         return self.describe(self._identity.credentials.token_for_client(*client, form.get("scope")))
 
 
-def _in_oauth_terms(refusal: Refused) -> Problem:
-    """This endpoint has error codes of its own, and answers 401 only to a bad client (RFC 6749, 5.2)."""
+def in_oauth_terms(refusal: Refused) -> Problem:
+    """OAuth has error codes of its own, and answers 401 only to a bad client (RFC 6749, 5.2)."""
     if refusal.code == "invalid_client":
         return NotAuthenticated(
             str(refusal), code=refusal.code, headers={"WWW-Authenticate": 'Basic realm="oauth"'}
