@@ -113,6 +113,7 @@ async def lab1() -> None:
         **401**: the server does not know who you are. Its `WWW-Authenticate` header tells a client where to
         find out how to log in. Now the same request, with the bearer.
     """)
+    bearer = stack.credentials.derive_mcp_token(session, ANALYTICS)  # The first may have expired by now.
     show.exchange(post("prompts/list", {}, headers={"Authorization": f"Bearer {bearer}"}))
 
     exercise(
@@ -408,9 +409,10 @@ async def lab1() -> None:
 
     show.side_by_side(turns)
 
-    prose(
-        "Every attempt is in the **audit log**, with the true reason, which the caller was not always told."
-    )
+    prose("""
+        Every attempt that reached the server is in the **audit log**, with the true reason, which the caller
+        was not always told. The call to `find_customers` never left the agent, which has no such tool.
+    """)
     show.audit(stack.audit.entries(allowed=False, after=before_the_attempts))
 
     exercise(
@@ -586,8 +588,6 @@ async def lab2() -> None:
     """)
     import re
 
-    from lib.mcp_framework.tools import langchain_tools
-
     revenue_tool = {"query_revenue": lambda **arguments: analytics.call("query_revenue", **arguments)}
     report = await catalogue.run("kpi-report-skill", "scripts/kpi_report.py", "2026-12", revenue_tool)
     nudged = re.sub(r"\d+\.\d(?=%)", lambda change: f"{float(change[0]) + 0.4:.1f}", report, count=1)
@@ -647,6 +647,7 @@ async def lab2() -> None:
     from langchain_openai import ChatOpenAI
 
     from lib.identity import SessionToken
+    from lib.mcp_framework.tools import langchain_tools
     from lib.runs import Agent
 
     async def skilled_agent(session: SessionToken, model: ChatOpenAI) -> Agent:
@@ -732,7 +733,8 @@ async def lab2() -> None:
 
     prose("""
         `skilled` was built before your skill existed, but the catalogue is read on every request. Is your
-        skill chosen, and how does its answer score? To keep a skill, put its folder in `skills/`.
+        skill chosen, and how does its answer score? It is forgotten with this kernel: to keep it, write it to
+        `stack.workspace.skills` in place of `my_skills`.
     """)
     from lib.classroom.checks.lab2 import score_shares
 
@@ -802,15 +804,14 @@ async def lab3() -> None:
         an **API key**, which you derive from your session as you did the bearer in Lab 1. Here is a whole
         exchange, on the wire.
     """)
-    api_key = stack.credentials.derive_a2a_credentials(session, "analytics_agent", "api_key").api_key
+    credentials = stack.credentials.derive_a2a_credentials(session, "analytics_agent", "api_key")
+    headers = {"A2A-Version": "1.0", "X-API-Key": str(credentials.api_key)}
 
     QUESTION = "What was the revenue in Hanoi in December 2026?"
     message = {"messageId": "1", "role": "ROLE_USER", "parts": [{"text": QUESTION}]}
     rpc = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}}
 
-    show.exchange(
-        httpx2.post(url, json=rpc, headers={"A2A-Version": "1.0", "X-API-Key": f"{api_key}"}, timeout=600)
-    )
+    show.exchange(httpx2.post(url, json=rpc, headers=headers, timeout=600))
 
     prose("""
         The answer is a **task**, with an id, a state and **artifacts**: one is the answer in words, and
@@ -1046,7 +1047,7 @@ async def lab3() -> None:
         An API key reads `sk.<user>.<agent>.<secret>`, which looks tempting. Mai tries her key in five ways.
     """)
     her_session = stack.login("analyst_mai", "mai123")
-    key = f"{stack.credentials.derive_a2a_credentials(her_session, 'analytics_agent').api_key}"
+    key = (await agents.headers(her_session, "analytics_agent"))["X-API-Key"]
 
     def attempt(agent_id: str, headers: dict[str, str]) -> dict[str, object]:
         response = httpx2.post(stack.url_of(agent_id), json=rpc, headers={"A2A-Version": "1.0", **headers})
@@ -1056,9 +1057,7 @@ async def lab3() -> None:
         "Leave it out": attempt("analytics_agent", {}),
         "Send it as a bearer": attempt("writer_agent", {"Authorization": f"Bearer {key}"}),
         "Show it to another agent": attempt("inventory_agent", {"X-API-Key": key}),
-        "Write the admin's name in it": attempt(
-            "analytics_agent", {"X-API-Key": key.replace("analyst_mai", "admin_thiem")}
-        ),
+        "Put Đức's name in it": attempt("analytics_agent", {"X-API-Key": key.replace("_mai", "_duc")}),
     }
     stack.logout(her_session)
     attempts["Use it after logout"] = attempt("analytics_agent", {"X-API-Key": key})

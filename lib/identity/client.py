@@ -1,5 +1,6 @@
 """The client's side of identity: getting credentials over HTTP, and renewing them unasked."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -49,16 +50,18 @@ class RenewingToken:
 
     def __init__(self, fetch: Callable[[], Awaitable[str]]) -> None:
         self._fetch = fetch
+        self._renewing = asyncio.Lock()
         self._token = Credential()
         self._renew_at = 0.0
 
     async def __call__(self) -> Credential:
-        # The wall clock, because a monotonic one stands still while a laptop sleeps.
-        if time.time() >= self._renew_at:
-            self._token = Credential(await self._fetch())
-            claims = claims_of(self._token)
-            self._renew_at = time.time() + (claims["exp"] - claims["iat"]) / 2
-        return self._token
+        async with self._renewing:
+            # The wall clock, because a monotonic one stands still while a laptop sleeps.
+            if time.time() >= self._renew_at:
+                self._token = Credential(await self._fetch())
+                claims = claims_of(self._token)
+                self._renew_at = time.time() + (claims["exp"] - claims["iat"]) / 2
+            return self._token
 
     def discard(self) -> None:
         """The server refused the token: fetch another next time."""

@@ -34,8 +34,11 @@ class Guard:
         action = f"{scope['method']} {scope['path']}"
         caller = self._admit(Headers(scope=scope), action)
         scope["user"], scope["auth"] = SimpleUser(caller.user_id), AuthCredentials(sorted(caller.scopes))
+        response = _Response(self._identity, caller, action, send)
+        if self._target.kind == "agent":
+            response.audit_once()  # Now, so that the log shows the call before what the agent does for it.
         with serving(caller):
-            await _Response(self._identity, caller, action, send).run(self._app, scope, receive)
+            await response.run(self._app, scope, receive)
 
     def _admit(self, headers: Headers, action: str) -> Caller:
         target = self._target
@@ -105,7 +108,7 @@ class _Response:
             with self._cancel:
                 await app(scope, receive, self._forward)
         finally:
-            self._audit_once()
+            self.audit_once()
             if self._watch:
                 self._watch.cancel()
         if self._refusal and not self._finished:
@@ -113,7 +116,7 @@ class _Response:
 
     async def _forward(self, message: Message) -> None:
         if message["type"] == "http.response.start":
-            self._audit_once()
+            self.audit_once()
             if Headers(raw=message["headers"]).get("content-type", "").startswith("text/event-stream"):
                 self._keep_watch()
         elif self._watch and not self._still_allowed():
@@ -123,7 +126,7 @@ class _Response:
             self._finished = not message.get("more_body")
         await self._send(message)
 
-    def _audit_once(self) -> None:
+    def audit_once(self) -> None:
         """The app may have recorded something more exact, such as which tool was called."""
         if not self._caller.audited:
             self._identity.audit.allow(self._caller, self._action, f"Holds {listing(self._caller.scopes)}.")
