@@ -1,6 +1,7 @@
 """Many ASGI apps on one port."""
 
 import re
+import sqlite3
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
@@ -43,6 +44,9 @@ class Site:
             await self._app_for(scope["path"])(scope, _replay(body, receive), send)
         except Problem as problem:
             await problem.response()(scope, receive, send)
+        except sqlite3.OperationalError as error:
+            reason = f"The stack cannot write its state: {error}. Check the disk."
+            await Problem(reason, status=507, code="not_stored").response()(scope, receive, send)
         except ClientDisconnect:
             return
 

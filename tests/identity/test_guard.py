@@ -77,3 +77,10 @@ def test_a_flood_is_refused_without_harming_other_users(stack, http, duc, login)
     assert [http.get("/shop").status_code for _ in range(5)] == [401] * 4 + [429]
     assert http.get("/shop", headers=his).headers["retry-after"] == "1"
     assert http.get("/shop", headers=hers).status_code == 200
+
+
+def test_a_request_that_cannot_be_audited_gets_no_answer(stack, http, duc):
+    token = stack.credentials.derive_token(duc, "shop")
+    stack.audit._database.create("PRAGMA query_only = ON")
+    answer = http.get("/shop", headers=bearer(token))
+    assert (answer.status_code, answer.json()["error"]) == (507, "not_stored")
