@@ -25,6 +25,7 @@ from lib.errors import WorkshopError
 
 CELL_SECONDS = 600
 START_SECONDS = 120
+STOP_SECONDS = 60
 # The SDKs make a million objects that never die. By default a quarter of a short run goes on scanning them.
 LAUNCH = """
 import atexit, gc, runpy
@@ -186,7 +187,9 @@ class _ThisPython(KernelSpecManager):
 
 @asynccontextmanager
 async def _kernel(folder: Path, env: Mapping[str, str]) -> AsyncIterator[_Kernel]:
-    manager = AsyncKernelManager(kernel_spec_manager=_ThisPython(), transport_encryption="auto")
+    manager = AsyncKernelManager(
+        kernel_spec_manager=_ThisPython(), transport_encryption="auto", shutdown_wait_time=STOP_SECONDS
+    )
     with tempfile.TemporaryFile() as log:
         await manager.start_kernel(cwd=str(folder), env=dict(env), stdout=log, stderr=log)
         client = manager.client()

@@ -24,6 +24,8 @@ NOTEBOOKS = {
         "view = display('old', display_id=True); view.update('Đà Nẵng')",
         "from lib.classroom import show; show.bar_chart({'Hanoi': 3})",
         MEET.format(mine="a", other="b"),
+        "async def mine(stack):\n    return {}['month']",
+        "from lib.classroom.exercises import Exercise; print(await Exercise('1', '', mine, []).judge(None))",
     ],
     "raises": [MEET.format(mine="b", other="a"), "1 / 0  # Oops.", "print('never')"],
     "dies": ["import os; os._exit(1)"],
@@ -60,6 +62,10 @@ def test_result_is_a_valid_notebook_and_the_file_is_untouched(ran):
 def test_updated_display_keeps_its_last_state(ran):
     (output,) = ran["shows"].notebook["cells"][1]["outputs"]
     assert output["data"]["text/plain"] == "'Đà Nẵng'"
+
+
+def test_verdict_points_at_the_students_own_line(ran):
+    assert "(at `return {}['month']`)" in ran["shows"].notebook["cells"][-1]["outputs"][0]["text"]
 
 
 def test_failure_names_the_cell_and_ends_that_notebook(ran):
