@@ -184,7 +184,7 @@ def hand_over(*arguments: str) -> None:
     """Become the environment's Python, with its programs on the PATH for JupyterLab's terminals."""
     os.environ["PATH"] = os.pathsep.join([str(PROGRAMS), os.environ.get("PATH", os.defpath)])
     if not WINDOWS:
-        os.execv(PYTHON, [PYTHON, *arguments])
+        os.execv(PYTHON, [str(PYTHON), *arguments])
     # Windows cannot replace a process. Wait, and leave Ctrl-C to the child.
     signal.signal(signal.SIGINT, lambda *_: None)
     sys.exit(subprocess.call([PYTHON, *arguments]))
