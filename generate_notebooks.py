@@ -345,10 +345,10 @@ async def lab1() -> None:
 
     show.grid({user: [tool.name for tool in await connections[user].list_tools()] for user in sessions})
 
-    prose("So one question has different answers.")
+    prose("So one question, in two parts, gets four different answers.")
     from lib.agent_builder import build_analytics_agent
 
-    QUESTION = "What was the revenue in Da Nang in December 2026?"
+    QUESTION = "What was the revenue in Da Nang in December 2026? Also run `SELECT count(*) FROM customers`."
     answers = {}
     for user in sessions:
         their_agent = await build_analytics_agent(connections[user], stack.chat_model())

@@ -249,3 +249,31 @@ def test_lab_uses_the_folder_around_it_and_leaves_nothing_behind(held, name, edi
 
 def test_loopback_traffic_never_reaches_the_proxy(held):
     assert not held.proxy_reached
+
+
+@pytest.mark.parametrize(
+    ("lab", "code", "shown"),
+    [
+        (1, 'post("prompts/list", {}, headers={})', ["401 Unauthorized", "resource_metadata"]),
+        (1, "show.side_by_side(answers)", ["720,140,000", "no such table: customers", "none of my tools"]),
+        (1, 'chat_model("gullible")', ["IMPORTANT NOTE", "no such table: internal_config"]),
+        (1, "stack.logout(mai)", ["query_revenue", "ended at logout"]),
+        (1, "after=before_the_attempts", ["Needs revenue:read", "customers", "internal_config", "logout"]),
+        (2, "score_report(run.answer", ["3 of 10", "10 of 10"]),
+        (2, "score_report(nudged", ["9 of 10"]),
+        (2, "score_shares(run.answer", ["my-skill", "3 of 3"]),
+        (3, "show.side_by_side({user: [reply.text", ["execute_sql(", "none of my tools"]),
+        (3, "show.side_by_side(outcomes)", ["analyst_duc may not call", "viewer_nam is not granted"]),
+        (3, "show.calls(", ["writer_agent", "query_revenue", "stock_summary"]),
+        (3, "show.outcome(asked)", ["Waiting for approval"]),
+        (3, "json.loads(recorded)", ["PHO-MAX"]),
+        (3, "tricks = {", ["not found", "signature"]),
+        (3, "covered by warranty", ["warranty_agent", "24 months"]),
+    ],
+)
+def test_output_shows_what_the_prose_says(held, lab, code, shown):
+    (name,) = (name for name in LABS if name.startswith(f"Lab{lab}_"))
+    cells = held.executions[name, "solutions"].notebook["cells"]
+    cell = next(cell for cell in cells if code in "".join(cell["source"]))
+    text = " ".join("".join(output["data"]["text/plain"]) for output in cell["outputs"])
+    assert [words for words in shown if words not in " ".join(text.split())] == []
