@@ -1,5 +1,7 @@
+import ast
 import asyncio
 import json
+import re
 from contextlib import contextmanager
 
 import httpx2
@@ -16,7 +18,7 @@ from lib.web.loopback import client_options
 from tests.support.agents import RESTOCK, restocks, until
 from tests.support.commands import served
 from tests.support.model_server import ModelServer, Slow, calls, failure
-from tests.support.scripts import run_script
+from tests.support.scripts import ROOT, run_script
 
 SQL = "Run `SELECT count(*) FROM orders`"
 RESTOCK_CALL = calls("request_restock", product="Lotus Air Laptop", quantity=20)
@@ -99,7 +101,7 @@ async def test_a_restock_is_recorded_once_and_only_after_a_yes(stack, client, ad
     assert (unclear.state, unclear.text) == ("input-required", f"{asking.text}\nAnswer yes or no.")
     assert await restocks(stack, admin) == []
     assert (await answer(client, admin, asking, "Yes")).state == "completed"
-    with pytest.raises(A2ARequestFailed, match="terminal state|already completed"):
+    with pytest.raises(A2ARequestFailed, match=r"terminal state|already completed"):
         await answer(client, admin, asking, "yes")
     assert [(each["user_id"], each["quantity"]) for each in await restocks(stack, admin)] == [
         ("admin_thiem", 20)
@@ -214,3 +216,12 @@ def test_the_demo_script_runs():
     assert "analyst_duc -> analytics_agent -> call execute_sql" in printed
     assert "admin_thiem -> inventory_agent -> call request_restock" in printed
     assert printed.count("Refused: ") == 3
+
+
+async def test_the_manuals_examples_run(stack, capsys):
+    manual = (ROOT / "docs" / "a2a.md").read_text(encoding="utf-8")
+    code = "\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
+    await eval(compile(code, "a2a.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), {"stack": stack})
+    printed = capsys.readouterr().out
+    assert "request_restock" in printed
+    assert printed.count("warranty of 24 months") == 2

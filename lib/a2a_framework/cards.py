@@ -192,10 +192,11 @@ def agent_card(
 
 
 def checked_card(card: "Card | AgentCard | Mapping[str, Any]") -> Card:
-    if hasattr(card, "DESCRIPTOR"):
+    if not isinstance(card, Card | Mapping):
+        from a2a.types import AgentCard
         from google.protobuf.json_format import MessageToDict
 
-        card = MessageToDict(card)
+        card = MessageToDict(card) if isinstance(card, AgentCard) else card
     try:
         return Card.model_validate(card)
     except ValidationError as error:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 import traceback
+from collections import Counter
 
 from a2a.helpers import new_task, new_text_part
 from a2a.server.agent_execution import AgentExecutor, RequestContext
@@ -18,6 +19,7 @@ from lib.identity import Identity, Refused, current_caller, redact
 from lib.identity.guard import RECHECK_SECONDS
 
 TASK_SECONDS = 3600
+TASKS_PER_USER = 256
 OWN_FAULT = "The agent failed on an error of its own. The server's log has the details."
 NO_ENDING = "The agent returned without finishing its task. It must end with complete() or the like."
 
@@ -30,6 +32,7 @@ class Watched(AgentExecutor):
     def __init__(self, executor: AgentExecutor, identity: Identity) -> None:
         self._executor = executor
         self._identity = identity
+        self._running: Counter[str] = Counter()
 
     async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
         if context.current_task and context.current_task.status.state in TERMINAL_TASK_STATES:
@@ -57,6 +60,10 @@ class Watched(AgentExecutor):
         await updater_for(context, event_queue).cancel()
 
     async def _run(self, context: RequestContext, events: "_CheckedEvents") -> None:
+        user_id = current_caller().user_id
+        if self._running[user_id] >= TASKS_PER_USER:
+            raise WorkshopError(f"{user_id} has {TASKS_PER_USER} tasks running here. Wait, or cancel some.")
+        self._running[user_id] += 1
         deadline = time.monotonic() + TASK_SECONDS
         work = asyncio.create_task(self._executor.execute(context, events))
         try:
@@ -66,6 +73,7 @@ class Watched(AgentExecutor):
                     raise WorkshopError(f"The task ran past the limit of {TASK_SECONDS:g} s.")
             work.result()
         finally:
+            self._running[user_id] -= 1
             work.cancel()
 
 

@@ -59,15 +59,16 @@ def _order(part: Delegation, state: State, writers: set[str]) -> Order:
     return Order(part, text, is_writer, None if is_writer else state["context_id"], state["began"])
 
 
-async def delegate(order: Order, runtime: Runtime[Context]) -> State:
-    if order.part.state == "skipped":
-        return {"delegations": [order.part]}
-    sent = time.time()
-    with tracing.span(order.part.agent_id, kind="agent", input=order.text) as span:
-        part = await _Attempt(order, runtime.context).result()
-        span.update(output=part.answer)
-    start = order.part.start if order.part.task_id else sent - order.began
-    return {"delegations": [replace(part, start=start, seconds=part.seconds + time.time() - sent)]}
+async def delegate(state: Order, runtime: Runtime[Context]) -> State:
+    """Each parallel run of this node has one order for its state."""
+    part, sent = state.part, time.time()
+    if part.state == "skipped":
+        return {"delegations": [part]}
+    with tracing.span(part.agent_id, kind="agent", input=state.text) as span:
+        result = await _Attempt(state, runtime.context).result()
+        span.update(output=result.answer)
+    start = part.start if part.task_id else sent - state.began
+    return {"delegations": [replace(result, start=start, seconds=part.seconds + time.time() - sent)]}
 
 
 class _Attempt:

@@ -32,7 +32,7 @@ def build_graph() -> Graph:
     graph.add_node(discover)
     graph.add_node(plan)
     graph.add_node(dispatch)
-    graph.add_node("delegate", delegate, input_schema=Order)
+    graph.add_node(delegate)
     graph.add_node(ask_user)
     graph.add_edge(START, "discover")
     graph.add_conditional_edges("discover", _after_discovery, ["plan", END])

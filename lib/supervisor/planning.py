@@ -1,6 +1,7 @@
 """The model's part: it splits the request by calling agents as tools, and closes with an answer."""
 
 import asyncio
+from typing import cast
 
 from langchain_core.messages import AIMessage, AnyMessage, SystemMessage, ToolCall, ToolMessage
 from langgraph.runtime import Runtime
@@ -40,7 +41,7 @@ async def plan(state: State, runtime: Runtime[Context]) -> State:
         if not state["delegations"]:
             raise
         return {"messages": messages, "stopped": f"The supervisor's model failed. {error}"}
-    mended: list[AnyMessage] = with_broken_calls_answered(reply)  # type: ignore[assignment]
+    mended = cast(list[AnyMessage], with_broken_calls_answered(reply))
     return {"messages": [*messages, *mended], "delegations": _new_parts(reply, state, context)}
 
 

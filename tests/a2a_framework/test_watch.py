@@ -69,3 +69,14 @@ async def test_no_task_is_left_working(stack, client, duc, gate, monkeypatch):
     assert (await client.send(duc, "forgetful", "go")).text == watch.NO_ENDING
     monkeypatch.setattr(watch, "TASK_SECONDS", 0.1)
     assert "past the limit of 0.1 s" in (await client.send(duc, "slow", "go")).text
+
+
+async def test_one_user_cannot_start_tasks_without_end(client, duc, login, gate, monkeypatch):
+    monkeypatch.setattr(watch, "TASKS_PER_USER", 1)
+    first = await client.send(duc, "slow", "go", wait=False)
+    await until(gate.entered.is_set)
+    assert "has 1 tasks running" in (await client.send(duc, "slow", "go")).text
+    assert (await client.send(login("analyst_mai"), "slow", "go", wait=False)).is_running
+    await client.cancel(duc, "slow", first.task_id)
+    gate.opened.set()
+    assert (await client.send(duc, "slow", "go")).text == gate.answer

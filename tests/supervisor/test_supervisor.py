@@ -12,6 +12,7 @@ from lib.a2a_framework.watch import OWN_FAULT, task_for, updater_for
 from lib.errors import WorkshopError
 from lib.identity import Credential, NotAuthenticated
 from lib.models.endpoint import ModelError
+from lib.runs.guardrails import REMEMBERED_TURNS
 from lib.runs.record import BY_STAND_IN
 from lib.supervisor.offers import MOST_OFFERS
 from lib.supervisor.planning import MAX_DELEGATIONS, MAX_PLANS
@@ -224,7 +225,7 @@ async def test_memory_goes_by_the_token_is_bounded_and_holds_no_credential(super
     assert "mango" not in json.dumps(model.requests[-1])
     with pytest.raises(NotAuthenticated):
         await supervisor.ask(replace(admin, token=Credential(admin.token[:-4] + "AAAA")), "Codeword?")
-    for _ in range(15):
+    for _ in range(REMEMBERED_TURNS):
         await supervisor.ask(admin, "More.")
     assert "mango" not in json.dumps(model.requests[-1])
     stored = supervisor.graph.checkpointer._database.all("SELECT body FROM checkpoints")
