@@ -122,8 +122,8 @@ class AgentClient:
         finally:
             with suppress(StackStopped):
                 await self.loop.call(_close(events))
-        if reply.is_running:
-            # The server cuts a stream whose rights have ended. Asking again brings the reason.
+        # The server cuts a stream whose rights end, even before its first event. Asking again says why.
+        if reply.is_running or not reply.task.status.state:
             yield await self.get(session, agent_id, reply.task_id)
 
     async def get(self, session: SessionToken, agent_id: str, task_id: str) -> Reply:

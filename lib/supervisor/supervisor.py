@@ -82,6 +82,7 @@ class Supervisor:
                     else without_agents(session.user_id, text)
                 )
                 span.update(output=outcome.answer)
+        await self._verified(session)  # A logout while the model wrote its answer counts too.
         return outcome
 
     async def _verified(self, session: SessionToken) -> SessionToken:

@@ -46,6 +46,16 @@ async def test_a_stream_whose_rights_end_raises_the_reason(stack, client, duc, g
             stack.grants.withdraw_agent("analyst_duc", "slow")
 
 
+async def test_so_does_a_stream_that_is_cut_before_its_first_event(stack, client, duc):
+    class Quitter(Forgetful):
+        async def execute(self, context, event_queue):
+            stack.grants.withdraw_agent("analyst_duc", "quitter")
+
+    serve(stack, "quitter", Quitter())
+    with pytest.raises(AccessDenied, match="analyst_duc may not call quitter"):
+        await anext(client.stream(duc, "quitter", "go"))
+
+
 async def test_an_exceptions_text_goes_to_the_log_and_not_to_the_caller(stack, client, duc, caplog):
     serve(stack, "broken", Broken())
     replies = [await client.send(duc, "broken", "go"), *[r async for r in client.stream(duc, "broken", "go")]]

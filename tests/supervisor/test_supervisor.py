@@ -153,6 +153,12 @@ async def test_a_grant_withdrawn_during_a_part_costs_that_part_and_a_logout_all(
         await ask_and_then(lambda: stack.logout(duc))
 
 
+async def test_a_logout_while_the_model_writes_withholds_the_answer(stack, supervisor, duc, model):
+    model.script = [lambda body: stack.logout(duc) or "The answer."]
+    with pytest.raises(NotAuthenticated):
+        await supervisor.ask(duc, "Go.")
+
+
 async def test_an_interrupted_request_cancels_its_tasks_and_the_next_one_works(stack, supervisor, duc, model):
     gate = Gate()
     serve(stack, "slow", gate.work)
