@@ -97,12 +97,16 @@ def test_an_old_python_is_told_what_to_install(project):
     assert not (project / ".venv").exists()
 
 
+def for_this_machine(lines):
+    return [each for each in map(Requirement, lines) if not each.marker or each.marker.evaluate()]
+
+
 def test_the_lock_pins_every_dependency_within_its_range_and_names_no_host_or_path():
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     lines = (ROOT / "requirements.txt").read_text(encoding="utf-8").splitlines()
     editable, *pins = (line for line in lines if not line.startswith("#"))
     assert editable == "-e ."
-    pinned = {canonicalize_name(pin.name): pin.specifier for pin in map(Requirement, pins)}
-    assert all(str(version).startswith("==") for version in pinned.values())
-    for wanted in map(Requirement, declared["dependencies"] + declared["optional-dependencies"]["dev"]):
+    assert all(str(Requirement(pin).specifier).startswith("==") for pin in pins)
+    pinned = {canonicalize_name(pin.name): pin.specifier for pin in for_this_machine(pins)}
+    for wanted in for_this_machine(declared["dependencies"] + declared["optional-dependencies"]["dev"]):
         assert str(pinned[canonicalize_name(wanted.name)]).removeprefix("==") in wanted.specifier, wanted

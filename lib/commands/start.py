@@ -51,7 +51,6 @@ def _run_jupyterlab(workspace: Workspace, notebook: Path, options: list[str]) ->
         f"--ServerApp.root_dir={workspace.root}",
         f"--LabApp.default_url=/lab/tree/{page}",
         "--MappingKernelManager.transport_encryption=auto",
-        "--LabApp.news_url=None",
         "--Application.log_level=ERROR",
     ]
     if hasattr(os, "geteuid") and os.geteuid() == 0 and "--allow-root" not in options:
