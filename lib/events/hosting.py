@@ -1,7 +1,7 @@
 """The track's three apps, as a stack mounts them."""
 
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 
 from starlette.types import ASGIApp
 
@@ -32,5 +32,7 @@ def page_app(host: Host) -> ASGIApp:
     return app_of(*page_routes())
 
 
-def slack_app(host: Host) -> ASGIApp | AbstractAsyncContextManager[ASGIApp]:
-    return app_of()
+def slack_app(host: Host) -> ASGIApp:
+    from lib.events.slack import intake
+
+    return intake.slack_app(store_of(host))

@@ -1,0 +1,92 @@
+"""`ctx.slack` and `ctx.slack_api`. Whatever a block says goes to Slack as plain text."""
+
+import asyncio
+import html
+import re
+from typing import Any
+
+import httpx2
+from slack_sdk import WebClient
+from slack_sdk.errors import SlackApiError
+
+from lib.errors import WorkshopError
+from lib.events.allow_list import require_allowed
+from lib.events.codemode import Block, Functions
+from lib.events.codemode.fetch import send
+from lib.events.slack_events import slack_message, without_tokens
+from lib.settings import load_settings
+
+MAX_TEXT_CHARACTERS = 40_000
+WORD_JOINER = "\u2060"
+
+
+class SlackFailed(WorkshopError):
+    """Slack did not take a message, or could not be asked."""
+
+
+def slack_functions(client: WebClient | None = None) -> Functions:
+    """Extras for codemode. Without a client, it makes one from `SLACK_BOT_TOKEN`, if that is set."""
+    token = load_settings().slack_bot_token
+    slack = _Slack(client or WebClient(token and token.get_secret_value()))
+    # A few methods, with named arguments: the whole client could upload this machine's files.
+    api = {"chat_postMessage": slack.post_message, "reactions_add": slack.react, "users_info": slack.user}
+    return {"slack": {"reply": slack.reply}, "slack_api": api}
+
+
+def plain_message(text: str) -> dict[str, Any]:
+    """Mentions and disguised links need `<`. A bare @channel needs `link_names`, and is broken up anyway."""
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise SlackFailed(f"Slack takes {MAX_TEXT_CHARACTERS:,} characters in a message. Say less.")
+    quiet = re.sub(r"(?i)@(?=(?:channel|here|everyone|group)\b)", f"@{WORD_JOINER}", text)
+    off = dict.fromkeys(("mrkdwn", "link_names", "unfurl_links", "unfurl_media"), False)
+    return {"text": html.escape(quiet, quote=False), **off}
+
+
+class _Slack:
+    def __init__(self, client: WebClient) -> None:
+        self._client = client
+
+    async def reply(self, block: Block, offset: int, text: str) -> None:
+        """Answer the Slack message at this offset of your stream, in plain text."""
+        page = await block.append.client.page(block.event.stream_path, max(0, offset - 1), limit=1)
+        if not page.events or not (message := slack_message(page.events[0])):
+            raise SlackFailed(f"There is no Slack message at offset {offset} of {block.event.stream_path}.")
+        if not message.response_url:
+            await self.post_message(block, message.channel, text, message.thread)
+            return
+        body = plain_message(text) | {"response_type": "in_channel"}
+        response, said = await send(httpx2.Request("POST", require_allowed(message.response_url), json=body))
+        if not response.is_success:
+            raise SlackFailed(
+                f"Slack refused the reply ({response.status_code} {said:.80}). "
+                "A command can be answered 5 times, within 30 minutes."
+            )
+
+    async def post_message(
+        self, block: Block, channel: str, text: str, thread_ts: str | None = None
+    ) -> dict[str, Any]:
+        """Post plain text to a channel, as the bot."""
+        return await self._call(
+            "chat_postMessage", channel=channel, thread_ts=thread_ts, **plain_message(text)
+        )
+
+    async def react(self, block: Block, channel: str, name: str, timestamp: str) -> dict[str, Any]:
+        """Add the emoji of this name to a message."""
+        return await self._call("reactions_add", channel=channel, name=name, timestamp=timestamp)
+
+    async def user(self, block: Block, user: str) -> dict[str, Any]:
+        """Look a person up by id. Their name is in ["user"]["real_name"]."""
+        return await self._call("users_info", user=user)
+
+    async def _call(self, method: str, **arguments: Any) -> dict[str, Any]:
+        if not self._client.token:
+            raise SlackFailed("This needs Slack's Web API. The operator can set SLACK_BOT_TOKEN.")
+        require_allowed(self._client.base_url)
+        try:
+            response = await asyncio.to_thread(getattr(self._client, method), **arguments)
+        except SlackApiError as error:
+            raise SlackFailed(f"Slack refused {method}: {error.response.get('error')}.") from None
+        except (OSError, ValueError) as error:
+            # The original may quote a header, and so the token.
+            raise SlackFailed(f"Slack could not be asked for {method} ({type(error).__name__}).") from None
+        return dict(without_tokens(response.data))
