@@ -99,11 +99,16 @@ class AgentRegistry:
         return running(entry.signed_card, entry.card.path, executor, store)
 
     def _card_app(self, entry: _Entry) -> ASGIApp:
-        from a2a.server.routes import create_agent_card_routes
-        from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
+        from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, VERSION_HEADER
+        from google.protobuf.json_format import MessageToDict
 
-        card_url = entry.card.path + AGENT_CARD_WELL_KNOWN_PATH
-        return app_of(*create_agent_card_routes(entry.signed_card, card_url=card_url))
+        async def serve(request: Request) -> Response:
+            """A client that names no version speaks 0.3. The fields that it needs mislead some newer ones."""
+            is_current = request.headers.get(VERSION_HEADER, "").startswith("1.")
+            card = MessageToDict(entry.signed_card) if is_current else entry.card_json
+            return JSONResponse(card, headers={"Vary": VERSION_HEADER})
+
+        return app_of(Route(entry.card.path + AGENT_CARD_WELL_KNOWN_PATH, serve))
 
     def _listing_app(self) -> ASGIApp:
         for entry in list(self._entries.values()):

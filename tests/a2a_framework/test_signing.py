@@ -16,6 +16,13 @@ async def test_a_card_is_public_signed_and_made_from_its_file(stack, http, clien
     assert {each.url for each in card.supported_interfaces} == {stack.url_of(agent_id)}
 
 
+async def test_a_client_of_1_0_gets_the_card_without_the_fields_of_0_3(http, client):
+    card = http.get("/a2a/writer_agent/.well-known/agent-card.json", headers={"A2A-Version": "1.0"}).json()
+    assert list(card["securitySchemes"]["oauth2"]) == ["oauth2SecurityScheme"]
+    assert await client.verified(card) == await client.verified(served(http, "writer_agent"))
+    assert served(http, "writer_agent")["securitySchemes"]["oauth2"]["type"] == "oauth2"
+
+
 async def test_an_edited_card_is_refused(http, client):
     def flow(card):
         return card["securitySchemes"]["oauth2"]["oauth2SecurityScheme"]["flows"]["clientCredentials"]
