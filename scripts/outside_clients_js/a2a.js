@@ -25,16 +25,17 @@ function assertAnswered(task) {
   assert.ok(answer.includes(FIGURE), `${FIGURE} is not in the answer: ${answer}`);
 }
 
-async function verifiedCard(agentId) {
-  const card = await (await fetch(`${url}/a2a/${agentId}/.well-known/agent-card.json`)).json();
+async function publicKey(id) {
   const { keys } = await (await fetch(`${url}/oauth/jwks`)).json();
-  await verifyAgentCardSignature(async (id) => keys.find((key) => key.kid === id))(card);
-  return AgentCard.fromJSON(card);
+  return keys.find((key) => key.kid === id);
 }
 
 async function converse(agentId, expectedScheme, text) {
   const client = await new ClientFactory().createFromUrl(`${url}/a2a/${agentId}/`);
-  const [{ scheme }] = Object.values((await verifiedCard(agentId)).securitySchemes);
+  const card = await client.getAgentCard();
+  // The SDK's verifier parses what it is given, and a card parsed twice loses its security schemes.
+  await verifyAgentCardSignature(publicKey)(AgentCard.toJSON(card));
+  const [{ scheme }] = Object.values(card.securitySchemes);
   assert.equal(scheme.$case, expectedScheme);
   await assert.rejects(client.sendMessage(message(text)), /401/);
 
