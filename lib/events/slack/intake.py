@@ -28,11 +28,12 @@ FORM = "application/x-www-form-urlencoded"
 def slack_app(store: EventStore) -> ASGIApp:
     async def receive(request: Request) -> Response:
         settings, body = load_settings(), await request.body()
+        is_form = request.headers.get("content-type", "").lower().startswith(FORM)
         # Slack tests a command's certificate with this, and wants only a 200.
-        if b"ssl_check=1" in body.split(b"&"):
+        if is_form and b"ssl_check=1" in body.split(b"&"):
             return Response()
         _verify(request, body, settings)
-        raw = without_tokens(_parsed(body, request.headers.get("content-type", "")))
+        raw = without_tokens(_parsed(body, is_form))
         if raw.get("type") == "url_verification":
             return JSONResponse({"challenge": raw.get("challenge")})
         project = _project(settings)
@@ -55,10 +56,10 @@ def _verify(request: Request, body: bytes, settings: Settings) -> None:
     raise Problem(reason, status=401, code="bad_signature")
 
 
-def _parsed(body: bytes, content_type: str) -> dict[str, Any]:
+def _parsed(body: bytes, is_form: bool) -> dict[str, Any]:
     raw: Any
     try:
-        if content_type.lower().startswith(FORM):
+        if is_form:
             form = dict(parse_qsl(body.decode("utf-8"), keep_blank_values=True))
             # Buttons and shortcuts send JSON inside a form.
             raw = from_json(form["payload"]) if "payload" in form else form

@@ -27,9 +27,13 @@ class SlackFailed(WorkshopError):
 def slack_functions(client: WebClient | None = None) -> Functions:
     """Extras for codemode. Without a client, it makes one from `SLACK_BOT_TOKEN`, if that is set."""
     token = load_settings().slack_bot_token
-    slack = _Slack(client or WebClient(token and token.get_secret_value()))
+    slack = _Slack(client or WebClient(token.get_secret_value() if token else None))
     # A few methods, with named arguments: the whole client could upload this machine's files.
-    api = {"chat_postMessage": slack.post_message, "reactions_add": slack.react, "users_info": slack.user}
+    api: Functions = {
+        "chat_postMessage": slack.post_message,
+        "reactions_add": slack.react,
+        "users_info": slack.user,
+    }
     return {"slack": {"reply": slack.reply}, "slack_api": api}
 
 

@@ -35,7 +35,8 @@ async def main(workshop: Workshop) -> None:
 
         await say("Tell that to the agent at ../bob.")
         await show_turn(client, alice, after=seen)
-        await show_turn(client, bob)
+        if await client.read(bob):
+            await show_turn(client, bob)
 
 
 if __name__ == "__main__":

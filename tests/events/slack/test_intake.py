@@ -23,7 +23,7 @@ async def inputs(client, path):
 
 
 async def test_a_json_event_is_stored_and_acknowledged_with_no_processor_running(slack, client):
-    response = await slack.post(callback := slack.callback(text="Xin chào"))
+    response = await slack.post(callback := slack.callback(text="Xin chào &ssl_check=1&"))
     assert (response.status_code, response.content) == (200, b"")
     del callback["token"]
     assert await stored(client, slack.path) == [callback]
