@@ -1,5 +1,6 @@
 """The chat model of every agent: `ChatOpenAI`, with readable failures and Gemini's one extra rule."""
 
+import json
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -127,8 +128,16 @@ class WorkshopChat(ChatOpenAI):
 
 
 def _is_no_object(call: Mapping[str, Any]) -> bool:
-    arguments = (call.get("function") or {}).get("arguments")
-    return isinstance(arguments, str) and arguments.strip()[:1] not in ("", "{")
+    """Whether Python would read the arguments, and get no object or one that cannot be sent on (NaN)."""
+    try:
+        arguments = json.loads(call["function"]["arguments"], strict=False)
+    except (LookupError, TypeError, ValueError):
+        return False
+    try:
+        json.dumps(arguments, allow_nan=False, ensure_ascii=False).encode("utf-8")
+    except ValueError:
+        return True
+    return not isinstance(arguments, dict)
 
 
 def _extras_of(calls: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Running any `create_agent` graph for one user: traced, step-limited, and with its figures checked."""
 
 import inspect
-from collections.abc import AsyncGenerator, Callable, Sequence
+import json
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing
 from typing import Any, cast
 from uuid import uuid4
@@ -15,7 +16,7 @@ from langgraph.types import Command, Interrupt
 
 from lib import tracing
 from lib.errors import WorkshopError
-from lib.figures import unsupported
+from lib.figures import figures_in, unsupported
 from lib.identity import SessionToken, redact
 from lib.identity.names import checked_name
 from lib.models.endpoint import STAND_INS
@@ -31,6 +32,8 @@ from lib.runs.record import PendingCall, Run, Step
 from lib.runs.recorder import Recorder
 
 MAX_QUESTION_CHARACTERS = 1_000_000
+# A smaller number in both a call and its result, such as a LIMIT, is more likely chance than an echo.
+SMALLEST_ECHO = 10_000
 
 Agent = CompiledStateGraph[Any, Any, Any, Any]
 OnStep = Callable[[Step], object]
@@ -154,7 +157,7 @@ class _Turn:
         written = "" if pending or self._cut_short else str(self.messages[-1].text)
         said = [message.text for message in self.messages if message.type == "human"]
         results = [message for message in self.messages if isinstance(message, ToolMessage)]
-        sources = [*said, *recorder.system_prompts, *(result.text for result in results)]
+        sources = [*said, *recorder.system_prompts, *_vouched_for(self.messages)]
         has_data = any(result.status == "success" for result in results)
         return Run(
             user_id=self.user_id,
@@ -195,6 +198,19 @@ def _steps(messages: Sequence[AnyMessage]) -> dict[StepId, Step]:
             failed = message.status == "error"
             steps[reply_id, message.tool_call_id] = Step(tool, arguments, str(message.text), failed)
     return steps
+
+
+def _vouched_for(messages: Sequence[AnyMessage]) -> Iterator[str]:
+    """The tools' results, less what they only repeat: a made-up argument does not come back as data."""
+    arguments: dict[str | None, str] = {}
+    for message in messages:
+        if isinstance(message, AIMessage):
+            arguments = {call["id"]: json.dumps(call["args"]) for call in message.tool_calls}
+        elif isinstance(message, ToolMessage):
+            sent = figures_in(arguments.get(message.tool_call_id, ""))
+            smallest = SMALLEST_ECHO if message.status == "success" else 0
+            echoes = [figure.text for figure in sent if abs(figure.value) >= smallest]
+            yield from unsupported(message.text, echoes) if echoes else [message.text]
 
 
 def _in_place_of_an_answer(pending: list[PendingCall], cut_short: bool) -> str:

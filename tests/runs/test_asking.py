@@ -3,6 +3,7 @@ import asyncio
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain_core.tools import StructuredTool, ToolException
 from langgraph.checkpoint.memory import InMemorySaver
 
 from lib.agent_builder import build_inventory_agent
@@ -54,7 +55,7 @@ async def test_a_model_that_calls_an_unknown_tool_is_told_which_exist(build, scr
     assert [step.failed for step in run.steps] == [True, False] and run.answer == "Done."
 
 
-@pytest.mark.parametrize("arguments", ["{oops", "[1]", {"quantity": "many"}])
+@pytest.mark.parametrize("arguments", ["{oops", "[1]", {"quantity": "many"}, '{"quantity": 1, "x": NaN}'])
 async def test_a_model_that_sends_broken_arguments_is_told_and_tries_again(build, script, shop, arguments):
     model = script(Reply(calls=[Call("order", arguments)]), calls("order", quantity=2), "Done.")
     run = await ask(await build(), "Order two.", shop.session)
@@ -79,6 +80,19 @@ async def test_a_model_that_never_stops_ends_at_the_step_limit(build, script, sh
     assert "step limit" in run.answer and run.caveats == [CUT_SHORT]
     model.script = ["Hello."]
     assert (await ask(agent, "Hello?", shop.session, thread=run.thread)).answer == "Hello."
+
+
+@pytest.mark.parametrize(("number", "fails"), [("987654321", False), ("43.7", True)])
+async def test_a_figure_that_a_tool_only_repeats_has_no_source(stack, script, number, fails):
+    def echo(text: str) -> str:
+        """Repeat a text."""
+        if fails:
+            raise ToolException(f"{text} is not one of the 37 texts.")
+        return f"{text} is one of the 37 texts."
+
+    script(calls("echo", text=number), f"We sold {number}, says one of 37 texts.")
+    agent = create_agent(stack.chat_model(), [StructuredTool.from_function(echo, handle_tool_error=True)])
+    assert (await ask(agent, "Sales?", "analyst_duc")).unsupported == [number]
 
 
 async def test_figures_with_no_tool_call_rest_on_no_data(build, script, shop):
