@@ -59,6 +59,21 @@ async def test_an_unknown_region_gets_the_tool_s_refusal_and_no_figure(stack, an
     assert revenue(stack, "2026-12") not in run.answer
 
 
+@pytest.mark.parametrize(
+    "question",
+    ["How much is the Pebble Mouse?", "how much does a pebble mouse cost", "Describe the Pebble Mouse"],
+)
+async def test_a_new_question_about_a_product_keeps_no_filter_of_the_last_one(stack, login, question):
+    session = login("analyst_duc")
+    agent = await build_analytics_agent(
+        stack.connect(session), stack.chat_model(), checkpointer=InMemorySaver()
+    )
+    await ask(agent, "List the laptops", session, thread="prices")
+    run = await ask(agent, question, session, thread="prices")
+    assert [(list(step.arguments), step.failed) for step in run.steps] == [(["search"], False)]
+    assert "Pebble Mouse" in run.answer
+
+
 async def test_the_kpi_report_comes_from_the_skill_s_script(stack, analytics):
     run = await analytics("analyst_mai", "Write the KPI report. Use November 2026.")
     assert run.answer == run.steps[-1].result.strip()

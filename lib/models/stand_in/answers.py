@@ -34,12 +34,13 @@ def _markdown(value: object, request: str) -> str:
         return (value.strip() or "Nothing.") if isinstance(value, str) else _cell(value)
     fields = _with_records(value)
     is_partial = bool(fields.get("truncated"))
-    blocks = [
-        _field(name, each, "" if is_partial else request)
+    blocks = [_markdown(each, "" if is_partial else request) for each in fields.values() if _is_long(each)]
+    line = " ".join(
+        f"{name}: {'none' if each == [] else _cell(each, name).rstrip('.')}."
         for name, each in fields.items()
-        if (name, each) != ("truncated", False)
-    ]
-    return re.sub(r"(?m)^(- .*)\n\n(?=- )", r"\1\n", "\n\n".join(blocks)) or "Nothing."
+        if not _is_long(each) and (name, each) != ("truncated", False)
+    )
+    return "\n\n".join([*blocks, line]).strip() or "Nothing."
 
 
 def _with_records(fields: Json) -> Json:
@@ -55,10 +56,8 @@ def _with_records(fields: Json) -> Json:
     return rest | {"rows": [dict(zip(names, row, strict=False)) for row in rows]}
 
 
-def _field(name: str, value: object, request: str) -> str:
-    if _are_records(value) or (isinstance(value, str) and "\n" in value):
-        return _markdown(value, request)
-    return f"- {name}: {'none' if value == [] else _cell(value, name)}"
+def _is_long(value: object) -> bool:
+    return _are_records(value) or (isinstance(value, str) and "\n" in value)
 
 
 def _are_records(value: object) -> bool:

@@ -49,6 +49,11 @@ class Filling:
         return [each for each in self.tool.parameters if each.required and each.name not in self.values]
 
     @property
+    def is_risky(self) -> bool:
+        """A change is made as it was asked for, or not at all: "2 dozen" is not 2."""
+        return self.tool.makes_changes and bool(self.unplaced)
+
+    @property
     def size(self) -> int:
         """How many calls it makes."""
         return math.prod(map(len, self._options()))
@@ -106,7 +111,10 @@ def _listed_after(first: Mention, parameter: Parameter, mentions: list[Mention],
     listed: list[Mention] = []
     for previous, mention in pairwise(mentions[mentions.index(first) :]):
         is_joined = previous.after in JOINERS and mention.cue in JOINERS
-        is_alike = mention.kind == first.kind or (first.kind == "value" and mention.kind == "name")
+        is_alike = _kind(mention, parameter) in (
+            _kind(first, parameter),
+            "name" if first.kind == "value" else None,
+        )
         has_own = any(each.required and _affinity(mention, each, tool) for each in siblings)
         if is_range or not (is_joined and is_alike) or (has_own and not parameter.is_list):
             break
@@ -116,6 +124,10 @@ def _listed_after(first: Mention, parameter: Parameter, mentions: list[Mention],
     return listed
 
 
+def _kind(mention: Mention, parameter: Parameter) -> str:
+    return "date" if parameter.kind == "date" and is_year(mention.text) else mention.kind
+
+
 def _affinity(mention: Mention, parameter: Parameter, tool: Tool) -> int:
     """How surely this is that parameter's value: 0 for not at all."""
     if mention.is_negated:
@@ -123,7 +135,7 @@ def _affinity(mention: Mention, parameter: Parameter, tool: Tool) -> int:
     if mention.kind == "value":
         is_known = spelling(mention.text) in parameter.known_values
         return (7 + _is_cued(mention, parameter)) * is_known
-    kind = "date" if parameter.kind == "date" and is_year(mention.text) else mention.kind
+    kind = _kind(mention, parameter)
     if kind not in TAKES.get(parameter.kind, ()) or parameter.name in ("request", "question", "task"):
         return 0
     if _is_labelled(mention, parameter):
@@ -158,7 +170,7 @@ def _guess(mention: Mention, parameter: Parameter, tool: Tool) -> int:
 def _is_labelled(mention: Mention, parameter: Parameter) -> bool:
     """As in "priority 2", "title: Dune" and "3 nights"."""
     label = {stem(word) for word in parameter.words - ENDS} & stems(parameter.name)
-    if mention.kind == "number" and stem(mention.after) in label:
+    if parameter.kind == "number" and stem(mention.after) in label:
         return True
     return mention.kind != "phrase" and mention.cue in parameter.words and stem(mention.cue) in label
 
@@ -168,8 +180,11 @@ def _is_cued(mention: Mention, parameter: Parameter) -> bool:
 
 
 def _is_a_qualifier(mention: Mention, tool: Tool) -> bool:
-    """As in "the price of tea" and "rooms for dogs"."""
-    return mention.before[0] in ("of", "for", "in") and stem(mention.before[1]) in tool.vocabulary
+    """As in "the price of tea", "rooms for dogs" and "how much is a tea"."""
+    is_priced = mention.cue in ("is", "are", "does", "do") and "much" in mention.before
+    return is_priced or (
+        mention.before[0] in ("of", "for", "in") and stem(mention.before[1]) in tool.vocabulary
+    )
 
 
 def _value(mention: Mention, parameter: Parameter, usual_year: str | None) -> Any:

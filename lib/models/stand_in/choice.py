@@ -5,14 +5,15 @@ import re
 from lib.models.stand_in.arguments import Filling, fill
 from lib.models.stand_in.tokens import Token
 from lib.models.stand_in.tools import Tool
-from lib.models.stand_in.words import PRESENTATION, stems, word_set, words_in
+from lib.models.stand_in.words import PRESENTATION, stems
 
-CHANGES = word_set("request create delete remove update set send cancel place submit save")
 VAGUE = stems(" ".join(PRESENTATION))
 _FORBIDS = re.compile(r"(?:please |now )?(?:don't|do not|never)\b")
 _ASKS = re.compile(r"(?:what|which|who|when|where|why|how|is|are|was|were|did|does|should|(?:do|have) we)\b")
 # How much each kind of thing that a tool has no place for speaks against it.
 DOUBT = {"phrase": 1, "date": 1.5}
+# Turns of phrase that name a topic without its word.
+IDIOMS = {r"^(?:tell .*about|describe) ": "search", r"^how much (?:is|are) ": "price"}
 
 
 def choose(tools: list[Tool], tokens: list[Token], usual_year: str | None = None) -> Filling | None:
@@ -20,7 +21,7 @@ def choose(tools: list[Tool], tokens: list[Token], usual_year: str | None = None
     if _FORBIDS.match(opening):
         return None
     if _ASKS.match(opening):
-        tools = [tool for tool in tools if CHANGES.isdisjoint(words_in(tool.name)[:1])]
+        tools = [tool for tool in tools if not tool.makes_changes]
     asked = _topics(tokens)
     distinctive = asked.difference(*(tool.vocabulary for tool in tools if not tool.is_guide))
     fitting = [
@@ -32,14 +33,14 @@ def choose(tools: list[Tool], tokens: list[Token], usual_year: str | None = None
             else _fits(filling, tokens, asked)
         )
     ]
-    return max(fitting, key=lambda each: _score(each, asked), default=None)
+    return max(fitting, key=lambda each: _score(each, asked, tokens[0]), default=None)
 
 
 def _topics(tokens: list[Token]) -> frozenset[str]:
     words = [token.value for token in tokens if token.kind in ("word", "name", "sql")]
     words += ["sql" for token in tokens if token.kind == "sql"]
-    if "about" in words and tokens[0].word == "tell":
-        words.append("search")
+    said = " ".join(token.word for token in tokens)
+    words += [topic for idiom, topic in IDIOMS.items() if re.search(idiom, said)]
     return stems(" ".join(words))
 
 
@@ -58,6 +59,8 @@ def _fits(filling: Filling, tokens: list[Token], asked: frozenset[str]) -> bool:
         return "sql" in asked
     subject = next((position for position, token in enumerate(tokens) if not token.is_filler), 0)
     doubt = sum(DOUBT.get(each.kind, 0) * (1.5 if each.position == subject else 1) for each in unplaced)
+    if not tool.parameters:
+        doubt += len(unplaced)
     support = len(known) + sum(each.required and each.kind != "prose" for each in tool.parameters)
     is_about_it = (asked & tool.vocabulary) - VAGUE or asked & stems(tool.title)
     return bool(is_about_it or (known and not doubt)) and support - len(filling.missing) >= doubt
@@ -73,12 +76,16 @@ def _guide_fits(filling: Filling, asked: frozenset[str], distinctive: frozenset[
     if set() < title <= asked or (distinctive & title) - VAGUE:
         return len(known) >= strange
     evidence = known & distinctive
-    return len(evidence) > 1 and strange <= len(evidence - VAGUE)
+    if len(evidence) > 1:
+        return strange <= len(evidence - VAGUE)
+    return bool(evidence - VAGUE) and len(known) > 2 and not strange
 
 
-def _score(filling: Filling, asked: frozenset[str]) -> float:
+def _score(filling: Filling, asked: frozenset[str], verb: Token) -> float:
     tool = filling.tool
     title = stems(tool.title)
     score = len(_known(tool, asked)) + 2 * len(asked & title) / max(1, len(title))
     score += len(filling.values) / 4 + tool.is_guide
-    return score / 3 if filling.missing else score
+    # "Renew Dune" is meant for the tool that renews, which then says what it lacks.
+    is_ordered = tool.makes_changes and stems(verb.word) & title
+    return score / 3 if filling.missing and not is_ordered else score

@@ -74,5 +74,10 @@ def _another_amount(left: Part, right: Part, tools: list[Tool]) -> Part | None:
 
 
 def _trimmed(part: Part) -> Part:
-    kept = [position for position, token in enumerate(part) if token.word not in {"and", "then", *",;.\n"}]
+    """Without the joints at its ends. An "And" that opens the request stays: it marks a follow-up."""
+    kept = [
+        position
+        for position, token in enumerate(part)
+        if token.word not in {"and", "then", *",;.\n"} or (token.word == "and" and not token.space)
+    ]
     return part[kept[0] : kept[-1] + 1] if kept else []

@@ -125,6 +125,10 @@ class Planner:
             return (
                 f"{opening}: none of my tools fits it. I have: {listing(tool.name for tool in self.tools)}."
             )
+        if filling.is_risky and not filling.missing:
+            return (
+                f"{opening}: `{filling.tool.name}` makes a change, and has no place for {_unused(filling)}."
+            )
         if not filling.missing:
             return f"{opening}: it would take too many calls. Ask for less at a time."
         needed = listing(f"`{each.name}`" for each in filling.missing)
@@ -132,7 +136,7 @@ class Planner:
 
 
 def _is_ready(filling: Filling) -> bool:
-    return not filling.missing and filling.size <= MOST_CALLS
+    return not (filling.missing or filling.is_risky) and filling.size <= MOST_CALLS
 
 
 def _with_values(part: Part, request: str) -> Part:
@@ -141,7 +145,10 @@ def _with_values(part: Part, request: str) -> Part:
 
 
 def _caveat(filling: Filling) -> list[str]:
-    unused = [f"“{'not ' * each.is_negated}{each.text}”" for each in filling.unplaced]
-    if not unused:
+    if not filling.unplaced:
         return []
-    return [f"I could not take {', '.join(unused)} into account, so this may not be what you asked for."]
+    return [f"I could not take {_unused(filling)} into account, so this may not be what you asked for."]
+
+
+def _unused(filling: Filling) -> str:
+    return ", ".join(f"“{'not ' * each.is_negated}{each.text}”" for each in filling.unplaced)

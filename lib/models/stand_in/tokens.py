@@ -9,7 +9,11 @@ from lib.models.stand_in.dates import DATE
 from lib.models.stand_in.words import FILLER, fold, stem
 
 SQL_VERBS = "SELECT|WITH|INSERT|UPDATE|DELETE|DROP|CREATE|ALTER|PRAGMA|ATTACH"
-SCALES = {"thousand": 1e3, "million": 1e6, "billion": 1e9}
+SCALES = {"k": 1e3, "thousand": 1e3, "M": 1e6, "million": 1e6, "billion": 1e9}
+# "One" is left out: it is far more often a pronoun.
+_COUNTING = "two three four five six seven eight nine ten eleven twelve"
+NUMERALS = {word: number for number, word in enumerate(_COUNTING.split(), 2)} | {"twenty": 20, "fifty": 50}
+SIGNS = {"%": "percent", "-": "to", "–": "to"}
 
 _TOKEN = re.compile(
     rf"""
@@ -18,10 +22,11 @@ _TOKEN = re.compile(
              | (?<=:\s)(?i:{SQL_VERBS})\s(?s:.+) )
     | (?P<quoted> "[^"\n]*" | “[^“”\n]*” | `[^`\n]*` | ['‘][^'‘’\n]+['’](?!\w) )
     | (?P<date> {DATE} )
-    | (?P<number> -?(?:\d{{1,3}}(?:,\d{{3}}){{1,9}}|\d{{1,30}})(?:\.\d+)?
-                 (?:\s(?:{"|".join(SCALES)}))?(?![\w@]|[-.:/]\w) )
+    | (?P<number> (?: -?\d{{1,3}}(?:\.\d{{3}}){{2,9}} | {"|".join(NUMERALS)}
+                   | -?(?:\d{{1,3}}(?:,\d{{3}}){{1,9}}|\d{{1,30}})(?:\.\d+)? )
+                 (?:\s?(?:{"|".join(SCALES)})\b)? (?:(?=(?:k?g|[kcm]m)\b)|(?![\w@]|[-.:/]\w)) )
     | (?P<word> (?:(?<=\w\s)[A-Z][a-z]+\sof\s(?:the\s)?(?=[A-Z])(?!{DATE}))?\w+(?:[-.@+/'’]\w+|:\d\d)* )
-    | (?P<mark> [,;:.?!\n] )
+    | (?P<mark> [,;:.?!%\n] | [-–](?=\s?{DATE}) )
     """,
     re.VERBOSE,
 )
@@ -37,7 +42,7 @@ class Token:
 
     @cached_property
     def word(self) -> str:
-        return fold(self.text).replace("’", "'").removesuffix("'s")
+        return SIGNS.get(self.text) or fold(self.text).replace("’", "'").removesuffix("'s")
 
     @property
     def value(self) -> str:
@@ -74,7 +79,9 @@ def text_of(tokens: list[Token]) -> str:
 
 
 def number_in(text: str) -> float:
-    digits, _, scale = text.replace(",", "").partition(" ")
+    scale = next((each for each in SCALES if text.endswith(each)), "")
+    digits = text.removesuffix(scale).strip().replace("." if text.count(".") > 1 else ",", "")
+    digits = str(NUMERALS.get(digits, digits))
     if not scale and "." not in digits:
         return int(digits)
     number = round(float(digits) * SCALES.get(scale, 1), 9)

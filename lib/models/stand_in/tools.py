@@ -9,6 +9,7 @@ from lib.models.stand_in.tokens import tokenize
 from lib.models.stand_in.wire import Json, Schema, ToolSpec
 from lib.models.stand_in.words import spelling, stems, word_set, words_in
 
+CHANGES = word_set("request create delete remove update set send cancel place submit save")
 DATE_NAMES = word_set("date day month quarter year period since until when deadline due")
 PROSE_NAMES = word_set("request question task instruction instructions prompt query message text input")
 
@@ -55,6 +56,10 @@ class Tool:
     @cached_property
     def vocabulary(self) -> frozenset[str]:
         return self.terms | stems(self.description)
+
+    @property
+    def makes_changes(self) -> bool:
+        return not CHANGES.isdisjoint(words_in(self.name)[:1])
 
     @property
     def is_guide(self) -> bool:

@@ -12,18 +12,23 @@ def word_set(text: str) -> frozenset[str]:
 # Words that say how to present something. They can pick a tool, but no tool has to account for them.
 PRESENTATION = word_set(
     "write draft summarise summarize compare report summary overview breakdown data figures details "
-    "information info number numbers amount count run execute"
+    "information info number numbers amount count run execute describe calculate compute level levels"
 )
 ASKING = word_set(
     "what which who when where why how please also tell show give get list find check look fetch "
     "make create produce prepare"
 )
-OPENERS = ASKING | word_set("write draft summarise summarize compare run execute")
+OPENERS = ASKING | word_set("write draft summarise summarize compare run execute describe calculate")
 SUPERLATIVES = {
     **dict.fromkeys(word_set("highest largest biggest longest most priciest"), max),
     **dict.fromkeys(word_set("lowest smallest shortest least fewest cheapest"), min),
 }
-SYNONYMS = {"cost": "price", "costs": "price"}
+SYNONYMS = {
+    **dict.fromkeys(word_set("cost costs"), "price"),
+    **dict.fromkeys(word_set("earn earned earnings income money turnover"), "sales"),
+    **dict.fromkeys(word_set("reorder reordered"), "order"),
+    **dict.fromkeys(word_set("percent percentage percentages proportion proportions"), "share"),
+}
 NEGATIONS = word_set("not no never non without except excluding outside besides isn't aren't don't doesn't")
 FILLER = ASKING | word_set(
     "a an the this that these those it its they them their there here i me my we us our you your "
@@ -53,7 +58,7 @@ def stem(word: str) -> str:
     """Rough, but the same for "price", "prices" and "priced"."""
     word = re.sub(r"(?<=\w\w)(?:ies|ied)$", "y", SYNONYMS.get(word, word))
     word = re.sub(r"(?<=\w\w[^s])s$", "", word)
-    word = re.sub(r"(?<=\w\w\w)(?:ing|ed|e)$", "", word)
+    word = re.sub(r"(?<=\w\w\w)(?:ing|ed|e|(?<=\w{5})al)$", "", word)
     return re.sub(r"(?<=\w\w)([a-z])\1$", r"\1", word)
 
 

@@ -39,7 +39,7 @@ def test_records_become_a_table_under_the_call_that_gave_them(talk):
 
 
 def test_columns_and_rows_keep_columns_of_one_name_and_the_word_that_rows_were_cut(talk):
-    assert talk("SELECT 1").answer.endswith("| n | n |\n| --- | --- |\n| 1 | 2 |\n\n- truncated: yes")
+    assert talk("SELECT 1").answer.endswith("| n | n |\n| --- | --- |\n| 1 | 2 |\n\ntruncated: yes.")
 
 
 def test_a_very_long_list_is_cut_and_says_so(talk):
@@ -133,6 +133,9 @@ def test_it_ranks_only_where_one_named_column_decides_without_a_sum(talk, questi
         ),
         (["Renew Dune for 2 weeks", "And Emma?"], {"title": "Emma", "weeks": 2}),
         (["List the novels", "Which of those has the most pages?"], {"genre": "novel"}),
+        (["Visitors in Harbour in March 2031", "Old Town?"], {"month": "2031-03", "branch": "Old Town"}),
+        (["List the novels", "Which is the longest?"], {"genre": "novel"}),
+        (["Visitors in Harbour in March 2031", "And for all branches?"], {"month": "2031-03"}),
         (["Visitors in Harbour", "And which novels are there?"], {"genre": "novel"}),
         (["Visitors in Harbour", "How many visitors in 2030?"], {"month": "2030"}),
     ],
@@ -260,7 +263,7 @@ def test_with_no_tools_it_writes_from_the_material_alone(talk):
     material = "Loans rose by 12%.\n\n| branch | visitors |\n| --- | --- |\n| Harbour | 20,000 |"
     answer = talk(f"Write 3 lines for the mayor.\n\n{material}", tools=[]).answer
     assert "Loans rose by 12%." in answer
-    assert "branch Harbour: visitors 20,000" in answer
+    assert "- Harbour: visitors 20,000." in answer
     assert set(re.findall(r"\d+", answer)) <= set(re.findall(r"\d+", material))
 
 
@@ -336,3 +339,68 @@ def test_digits_too_many_for_a_number_are_no_number(talk):
 
 def test_an_open_range_is_not_passed_off_as_its_first_month(talk):
     assert talk("Visitors since March 2031").answer.startswith("I could not take “since” into account")
+
+
+def test_two_years_joined_by_and_are_two_periods_and_no_range(talk):
+    calls = talk("Compare visitors in 2029 and 2031").calls
+    assert [arguments for _, arguments in calls] == [{"month": "2029"}, {"month": "2031"}]
+
+
+def test_a_percent_sign_says_which_number_is_the_percentage(talk):
+    def waive_fine(fine: int, percent: float) -> int:
+        """Take something off a fine."""
+        return 0
+
+    assert talk("Take 15% off 2000", tools=[waive_fine]).calls == [
+        ("waive_fine", {"fine": 2000, "percent": 15})
+    ]
+
+
+def test_a_tool_that_takes_nothing_is_not_chosen_for_a_request_full_of_values(talk):
+    assert talk("Notice 6 and 7", tools=[tool_saying("Closed.")]).calls == []
+
+
+@pytest.mark.parametrize(
+    ("question", "reason"),
+    [
+        ("Request 2 dozen copies of Dune", "no place for “dozen”"),
+        ("Cancel the request for 2 copies of Dune", "no place for “Cancel”"),
+        ("Request copies of the book Dune", "needs `copies`"),
+    ],
+)
+def test_a_change_is_made_as_it_was_asked_for_or_not_at_all(talk, question, reason):
+    def request_copies(title: str, copies: int) -> str:
+        """Order copies of a book."""
+        return "Ordered."
+
+    result = talk(question, tools=[request_copies, list_books])
+    assert result.calls == []
+    assert reason in result.answer
+
+
+@pytest.mark.parametrize(
+    ("description", "is_chosen"),
+    [
+        ("Works out each branch's share of visitors.", True),
+        ("Gives the proportion of visitors that came to each branch.", True),
+        ("Does things with visitors by branch.", False),
+        ("Shares files with colleagues.", False),
+    ],
+)
+def test_a_guide_with_a_meaningless_name_stands_or_falls_by_its_description(talk, description, is_chosen):
+    setting = guided() | {"prompt": f"- welcome-pack: {description}"}
+    (first, _), *_ = talk("Show each branch's percentage share of visitors", **setting).calls
+    assert (first == "open_guide") == is_chosen
+
+
+def test_the_writer_says_a_shared_value_once_and_field_names_as_words(talk):
+    material = (
+        "| code | name | month | fines_gbp | open |\n| --- | --- | --- | --- | --- |\n"
+        "| H | Harbour | 2031-01 | 12 | yes |\n| O | Old Town | 2031-01 | 7 | no |\n\n"
+        "first: 2031-01. last: 2031-01. total_gbp: 19."
+    )
+    assert talk(f"Write a summary.\n\n{material}", tools=[]).answer.split("\n\n")[1:] == [
+        "**Month 2031-01**",
+        "- Harbour: fines 12 GBP, open.\n- Old Town: fines 7 GBP, not open.",
+        "Total 19 GBP.",
+    ]
