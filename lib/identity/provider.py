@@ -3,10 +3,11 @@
 import json
 import secrets
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from lib.errors import WorkshopError
 from lib.identity.audit import AuditLog
+from lib.identity.credential import digest
 from lib.identity.errors import NotAuthenticated, SessionEnded
 from lib.identity.keys import Claims, SigningKey
 from lib.identity.names import checked_name
@@ -14,6 +15,8 @@ from lib.identity.passwords import Throttle, hash_password, password_matches
 from lib.identity.session import SESSION_KIND, SESSION_SECONDS, SessionToken
 from lib.state import Database
 from lib.web.limits import TooManyRequests
+
+NOT_HASHED_YET = ""
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS users (
@@ -40,14 +43,21 @@ class IdentityProvider:
         self.clock = clock
         self.key = SigningKey(self.database)
         self._throttle = Throttle(lambda: self.clock())
+        self._listed_passwords: Mapping[str, str] = {}
 
     def add_user(self, user_id: str, password: str, *, name: str = "", roles: Iterable[str] = ()) -> None:
         """Add a user, or replace the one with this id. They have no grants yet."""
         if not password:
             raise WorkshopError(f"{user_id} needs a password.")
-        roles = [roles] if isinstance(roles, str) else list(roles)
-        user = [checked_name(user_id, "a user"), name or user_id, json.dumps(roles), hash_password(password)]
-        self.database.execute("INSERT OR REPLACE INTO users VALUES (?, ?, ?, ?)", user)
+        self._store_user(user_id, name, roles, hash_password(password))
+
+    def add_listed_user(self, user_id: str, *, name: str = "", roles: Iterable[str] = ()) -> None:
+        """Like `add_user`, for a user whose password comes from `list_passwords`."""
+        self._store_user(user_id, name, roles, NOT_HASHED_YET)
+
+    def list_passwords(self, passwords: Mapping[str, str]) -> None:
+        """Each is hashed at its user's first login. Hashing them all would delay every start."""
+        self._listed_passwords = passwords
 
     def has_user(self, user_id: str) -> bool:
         return bool(self.database.one("SELECT 1 FROM users WHERE user_id = ?", [user_id]))
@@ -103,9 +113,22 @@ class IdentityProvider:
         self.database.execute("DELETE FROM sessions WHERE expires_at <= ?", [self.clock()])
         self._throttle.sweep()
 
+    def _store_user(self, user_id: str, name: str, roles: Iterable[str], password_hash: str) -> None:
+        roles = [roles] if isinstance(roles, str) else list(roles)
+        user = [checked_name(user_id, "a user"), name or user_id, json.dumps(roles), password_hash]
+        self.database.execute("INSERT OR REPLACE INTO users VALUES (?, ?, ?, ?)", user)
+
+    def _matches(self, user_id: str, password: str, stored: str | None) -> bool:
+        """Either way it costs one hash, so that timing does not tell who has never logged in."""
+        if stored != NOT_HASHED_YET or not (listed := self._listed_passwords.get(user_id)):
+            return password_matches(password, stored)
+        sql = "UPDATE users SET password_hash = ? WHERE user_id = ? AND password_hash = ?"
+        self.database.execute(sql, [hash_password(listed), user_id, NOT_HASHED_YET])
+        return secrets.compare_digest(digest(password), digest(listed))
+
     def _check_password(self, user_id: str, password: str, stored: str | None) -> None:
         self._throttle.check(user_id)
-        matches = password_matches(password, stored)
+        matches = self._matches(user_id, password, stored)
         self._throttle.note(user_id, succeeded=matches)
         if not matches:
             raise NotAuthenticated("Wrong user id or password.", code="invalid_grant")

@@ -3,7 +3,6 @@
 import json
 import tomllib
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
@@ -66,11 +65,13 @@ def seed_lab_users(provider: IdentityProvider, grants: GrantRegistry, file: Path
     fingerprint = digest(
         repr([(user_id, user.password, user.name, user.roles) for user_id, user in users.items()])
     )
-    if fingerprint != seeded[0]:
-        _add_users(provider, users)
+    provider.list_passwords({user_id: user.password for user_id, user in users.items()})
     before = {tuple(grant) for grant in json.loads(seeded[2])}
     now = {(user_id, *grant) for user_id, user in users.items() for grant in user.grants()}
     with database.transaction():
+        if fingerprint != seeded[0]:
+            for user_id, user in users.items():
+                provider.add_listed_user(user_id, name=user.name, roles=user.roles)
         for user_id in set(json.loads(seeded[1])) - set(users):
             provider.remove_user(user_id)
         for grant in before - now:
@@ -80,11 +81,3 @@ def seed_lab_users(provider: IdentityProvider, grants: GrantRegistry, file: Path
         database.execute("DELETE FROM seeded")
         record = [fingerprint, json.dumps(list(users)), json.dumps(list(now))]
         database.execute("INSERT INTO seeded VALUES (?, ?, ?)", record)
-
-
-def _add_users(provider: IdentityProvider, users: dict[str, LabUser]) -> None:
-    def add(user_id: str, user: LabUser) -> None:
-        provider.add_user(user_id, user.password, name=user.name, roles=user.roles)
-
-    with ThreadPoolExecutor(4) as hashing:
-        list(hashing.map(add, users, users.values()))

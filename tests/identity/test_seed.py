@@ -65,6 +65,25 @@ def test_an_edit_to_the_file_takes_effect(seed):
         provider.verify(session)
 
 
+@pytest.mark.parametrize("first_try", ["", "One", "one "])
+def test_a_wrong_first_try_is_refused_and_does_not_become_the_password(seed, first_try):
+    provider, _ = seed(ANA)
+    for _ in range(2):
+        with pytest.raises(NotAuthenticated):
+            provider.login("ana", first_try)
+    assert provider.login("ana", "one").user_id == "ana"
+
+
+def test_a_user_who_never_logged_in_can_after_a_restart_but_not_without_the_file(seed, tmp_path):
+    provider, grants = seed(ANA)
+    restarted = IdentityProvider(provider.database)
+    for password in ("", "one"):
+        with pytest.raises(NotAuthenticated):
+            restarted.login("ana", password)
+    seed_lab_users(restarted, grants, tmp_path / "users.toml")
+    assert restarted.login("ana", "one").user_id == "ana"
+
+
 def test_a_file_saved_on_windows_reads_the_same(seed):
     provider, _ = seed("\ufeff" + ANA.replace("\n", "\r\n\r\n"))
     assert provider.login("ana", "one").name == "Ánh"
