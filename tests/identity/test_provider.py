@@ -104,6 +104,7 @@ def test_other_requests_are_served_while_a_login_is_hashing(stack, http, monkeyp
         hashing.set()
         return finish.wait(30)
 
+    stack.login("analyst_duc", "duc123")  # From now on there is a stored hash to match.
     monkeypatch.setattr(provider, "password_matches", slow_match)
     body = {"user_id": "analyst_duc", "password": "duc123"}
     logging_in = threading.Thread(target=http.post, args=["/login"], kwargs={"json": body})
