@@ -1006,14 +1006,17 @@ async def lab3() -> None:
     asked = await supervisor.ask(admin, "Restock 50 units of Mekong Max Phone.", thread="restock")
     show.outcome(asked)
 
-    prose("Nothing is recorded until the same user says yes, and then it is recorded once.")
+    prose("""
+        Read that question before you run the next cell, which says yes: a model may propose something other
+        than what you asked for. Nothing is recorded until the same user agrees, and then it is recorded once.
+    """)
     import json
 
     if asked.approval:
         asked = await supervisor.approve(admin, True, thread="restock")
 
     recorded = await stack.connect(admin, "datatech-inventory-mcp").read_resource("datatech://restocks")
-    show.table(json.loads(recorded), title="Restock requests")
+    show.side_by_side({"The supervisor": asked, "On record": show.table(json.loads(recorded))})
 
     exercise(
         "3.4",

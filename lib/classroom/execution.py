@@ -130,7 +130,7 @@ async def _run(notebook: Json, folder: Path, cell_seconds: float, env: Mapping[s
     except CellFailed as failure:
         return f"{place}: {failure}"
     except TimeoutError:
-        return f"{place}: no result within {cell_seconds:g} s."
+        return f"{place}: no result within {cell_seconds:g} s. With a slow model, raise MODEL_TIMEOUT."
     return None
 
 

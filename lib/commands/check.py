@@ -12,6 +12,8 @@ from lib.workspace import MARKER, Workspace
 if TYPE_CHECKING:
     from lib.classroom.execution import Execution
 
+MODEL_CALLS_IN_A_CELL = 20
+
 
 def check(
     html: Annotated[
@@ -20,13 +22,15 @@ def check(
 ) -> None:
     """Execute the solution notebooks side by side."""
     from lib.classroom.execution import execute
+    from lib.settings import load_settings
 
     solutions = Workspace.find().notebooks / "solutions"
     if not (notebooks := sorted(solutions.glob("[!.]*.ipynb"))):
         raise WorkshopError(f"There is no notebook in {solutions}. Run: python {MARKER}")
     folder = html and _made(html.expanduser())
     note(f"Running the notebooks in {solutions}")
-    executions = execute(notebooks, on_done=_report)
+    cell_seconds = MODEL_CALLS_IN_A_CELL * load_settings().model_timeout
+    executions = execute(notebooks, on_done=_report, cell_seconds=cell_seconds)
     for execution in executions:
         if folder and not execution.failure:
             say(f"Wrote {execution.write_html(folder)}")

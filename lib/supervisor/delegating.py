@@ -77,13 +77,16 @@ class _Attempt:
         self._context = context
         self._part = order.part
         self._reply: Reply | None = None
+        self._heard = asyncio.Event()
 
     async def result(self) -> Delegation:
         agent_id = self._part.agent_id
         seconds = min(self._context.delegation_seconds, self._context.seconds_left)
+        following = asyncio.create_task(self._follow())
+        following.add_done_callback(lambda _: self._heard.set())
         try:
             async with asyncio.timeout(seconds):
-                return await self._follow()
+                return await asyncio.shield(following)
         except TimeoutError:
             reason = f"{agent_id} did not finish within {seconds:.3g} s, so its task was cancelled."
             if self._part.state == "answered":
@@ -95,8 +98,16 @@ class _Attempt:
             state = "refused" if isinstance(error, AccessDenied) else "failed"
             return replace(self._part, state=state, answer=str(error))
         finally:
-            if self._reply and self._reply.is_running:
-                await withdraw(self._part, self._context)
+            await self._let_go(following)
+
+    async def _let_go(self, following: asyncio.Task[Delegation]) -> None:
+        """Leave no task running. One that was only just sent can be cancelled once its id has arrived."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._heard.wait(), CANCEL_SECONDS)
+        following.cancel()
+        await asyncio.gather(following, return_exceptions=True)
+        if self._reply and self._reply.is_running:
+            await withdraw(self._part, self._context)
 
     async def _follow(self) -> Delegation:
         """Streamed, because only so do we learn the task's id in time to cancel it."""
@@ -111,6 +122,7 @@ class _Attempt:
         async with aclosing(replies):
             async for self._reply in replies:
                 self._part = replace(self._part, task_id=self._reply.task_id)
+                self._heard.set()
         if not (reply := self._reply) or reply.is_running:
             raise WorkshopError(f"{order.part.agent_id} stopped answering before its task had ended.")
         sent = f"{order.part.request}\n{order.text}"

@@ -110,7 +110,7 @@ def test_string_that_reaches_further_left_is_kept_to_the_letter(tmp_path):
 
 @given(st.lists(st.text(st.characters(exclude_categories=["Cs"])), min_size=1, max_size=4))
 def test_any_text_in_code_keeps_its_value(tmp_path_factory, texts):
-    folder = tmp_path_factory.getbasetemp()
+    folder = tmp_path_factory.mktemp("texts")
     cells = cells_of(folder, "\ncell()\n".join(repr(text) for text in texts))
     assert [cell.starter for cell in cells] == [repr(text) for text in texts]
 

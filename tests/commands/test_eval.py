@@ -1,6 +1,7 @@
 import _thread
 import re
 import shutil
+import signal
 import sqlite3
 from contextlib import closing
 
@@ -136,7 +137,10 @@ def test_a_failing_endpoint_stops_the_run_and_keeps_the_results_so_far(model, ca
     assert row(capsys.readouterr().out, "withheld") == ["1/2", "0/2"]
 
 
-def test_ctrl_c_keeps_the_results_so_far(model, capsys):
+def test_ctrl_c_keeps_the_results_so_far(model, capsys, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores Ctrl-C.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     def interrupt(request):
         _thread.interrupt_main()
         return Slow("Late.", delay=0.2)
