@@ -270,3 +270,15 @@ async def test_two_agents_that_message_each_other_are_paused(agent, codemode, cl
             while (paused := await anext(events)).type != "stream-paused":
                 pass
     assert "chain" in paused.payload["reason"]
+
+
+async def test_the_model_is_told_when_old_messages_are_left_out(agent, client, model):
+    async with agent():
+        for letter in "abc":
+            await ask(client, letter * 90_000)
+    assert [text[0] for role, text in turns(model.requests[2]) if role == "user"] == ["b", "c"]
+    assert ["left out" in request["messages"][0]["content"] for request in model.requests] == [
+        False,
+        False,
+        True,
+    ]
