@@ -44,15 +44,16 @@ _NOT_A_FIGURE = rf"""
     )
 """
 _FIGURE = rf"""
-    (?P<hedge>(?:\b(?:about|around|roughly|nearly|almost|approx\w*+\.?|khoảng)\ |[~≈]\ ?)\**(?:vnd\ ?|[$₫])?)?
+    (?P<hedge>(?:\b(?:about|around|roughly|nearly|almost|approx\w*+\.?|khoảng)\ |[~≈]\ ?)\**(?:vnd\ ?|₫)?)?
     (?P<figure>
-        (?P<sign>(?<![\w%])[-+−][$₫]?)?
+        (?P<sign>(?<![\w%])[-+−]₫?)? (?:\$\ ?|usd\ ?)?
         (?P<digits>\d{{1,3}}(?:(?:[\u00a0\u202f]\d{{3}})++|(?:\ \d{{3}}){{2,}}+)(?:[.,]\d++)?(?!\d)
                   | \d++(?:[.,]\d++)*+
                   | (?<![\w.])\.\d++)
         (?:e(?P<exponent>[-+]?\d\d?)(?!\w))?
         (?:[ \u00a0\u202f]?(?:(?P<percent>%|per\ ?cent\b)
                            | (?P<scale>{_SCALE})(?:(?<=llion)s)?(?![^\W_]|(?<=\ \w)-)))?
+        (?:\ (?:usd|dollars)\b)?
     )
 """
 _TOKEN = re.compile(f"{_NOT_A_FIGURE}|{_FIGURE}", re.VERBOSE | re.IGNORECASE | re.MULTILINE)
@@ -60,6 +61,7 @@ _SPELLINGS = [
     re.compile(r"(\d*|[1-9]\d{0,2}(?:,\d{3})+)(?:\.(\d+))?"),  # 1,250,000.5
     re.compile(r"(\d{1,4}|[1-9]\d{0,2}(?:\.\d{3})+)(?:,(\d{1,3}))?"),  # 1.250.000,5
 ]
+_DOLLARS = re.compile(r"\$|usd(?![a-z])|dollar", re.IGNORECASE)
 _FIRST_CELL = re.compile(r"^\|[ *]*+(\d{1,4})[ *]*+(?=\|)", re.MULTILINE)
 _COLUMN_SCALE = re.compile(rf"(?:\(|\bin |\bvnd |₫ ?)({_SCALE})s?(?=\)| vnd\b| of\b| ?₫| ?\|)", re.IGNORECASE)
 
@@ -104,12 +106,15 @@ def unsupported(text: str, sources: Iterable[str]) -> list[str]:
     """The figures in `text` that are in no source, whether rounded or written another way.
 
     A sum or a change that the writer worked out is among them: nothing tells it from an invented one.
-    Signs are ignored, because "fell 12%" reports -12.
+    Signs are ignored, because "fell 12%" reports -12. Dollars count only if a source speaks of
+    them, because small models put a $ before any sum of money.
     """
     figures = figures_in(text)
     if not figures:
         return []
-    known = sorted({abs(value) for source in set(sources) for value in _values_in(source)})
+    texts = set(sources)
+    has_dollars = any(map(_DOLLARS.search, texts))
+    known = sorted({abs(value) for source in texts for value in _values_in(source)})
     column_scales = {SCALES[word.lower()] for word in _COLUMN_SCALE.findall(text) if word.lower() in SCALES}
 
     def is_known(reading: Reading) -> bool:
@@ -117,8 +122,11 @@ def unsupported(text: str, sources: Iterable[str]) -> list[str]:
         first = bisect_left(known, low)
         return first < len(known) and known[first] <= high
 
-    missing = (figure for figure in figures if not any(map(is_known, _meanings(figure, column_scales))))
-    return list(dict.fromkeys(figure.text for figure in missing))
+    def is_given(figure: Figure) -> bool:
+        is_in_a_known_currency = has_dollars or not _DOLLARS.search(figure.text)
+        return is_in_a_known_currency and any(map(is_known, _meanings(figure, column_scales)))
+
+    return list(dict.fromkeys(figure.text for figure in figures if not is_given(figure)))
 
 
 def _without_ranks(text: str) -> str:

@@ -143,3 +143,11 @@ def test_any_text_can_be_read_and_supports_its_own_figures(text):
 @pytest.mark.parametrize("piece", ["9", "1,", "1 ", "a-", "[", "#", " ", "1.", "a1", "111 "])
 def test_a_long_run_of_one_thing_is_read_without_failing(piece):
     assert unsupported("It was 777,123.", [piece * 50_000]) == ["777,123"]
+
+
+@pytest.mark.parametrize(
+    "figure", ["$781,580,000", "USD 781,580,000", "781.58 million dollars", "-$781,580,000"]
+)
+def test_a_sum_is_in_dollars_only_if_a_source_says_so(figure):
+    assert unsupported(f"It was {figure}.", ['{"revenue_vnd": 781580000}']) == [figure]
+    assert unsupported(f"It was {figure}.", ['{"revenue_usd": 781580000}']) == []

@@ -22,11 +22,10 @@ def refers_back(request: str, part: list[Token], chosen: Filling | None, last: R
         return False
     if request.lower().lstrip().startswith(OPENINGS) or words & BACK_REFERENCES:
         return True
-    if chosen:
-        return not (names_a_topic or words & OPENERS) and (
-            chosen.tool.name == last.tool or is_only_values(part)
-        )
-    return is_only_values(part) or bool(words & SUPERLATIVES.keys())
+    if not chosen:
+        return is_only_values(part) or bool(words & SUPERLATIVES.keys())
+    stands_alone = names_a_topic or words & OPENERS
+    return not stands_alone and (chosen.tool.name == last.tool or is_only_values(part))
 
 
 def repeated(last: Result, part: list[Token], tools: list[Tool], usual_year: str | None) -> Filling | None:
