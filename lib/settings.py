@@ -1,5 +1,7 @@
 """Settings, from the environment and the workspace's `.env`. The environment wins."""
 
+import os
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -57,10 +59,17 @@ class Settings(BaseSettings):
 
 
 def load_settings() -> Settings:
-    """Read the settings afresh, so that a key set a moment ago counts."""
+    """The settings as they are now, so that a key set a moment ago counts."""
     env_file = Workspace.find().env_file
+    content = env_file.read_bytes() if env_file.is_file() else None
+    return _parsed(env_file, content, tuple(os.environ.items()))
+
+
+@lru_cache(maxsize=1)
+def _parsed(env_file: Path, content: bytes | None, environment: object) -> Settings:
+    """Parsing takes milliseconds and every task asks, so it is done again only when an input differs."""
     try:
-        if env_file.is_file():
+        if content:
             _refuse_unreadable_lines(env_file)
         return Settings(_env_file=env_file)
     except UnicodeError:
