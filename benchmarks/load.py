@@ -1,6 +1,7 @@
 """A class on one `workshop serve`: each user makes an MCP call a second and a delegation every 20 s."""
 
 import asyncio
+import gc
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -80,6 +81,7 @@ async def hold_class(
         students = [
             Student(identity, await identity.login(f"student_{n}", PASSWORD), loop) for n in range(users)
         ]
+        gc.freeze()  # A pause in this process would be taken for the server's.
         return await asyncio.gather(
             paced([student.call_tool for student in students], seconds, every=1),
             paced([student.delegate for student in students], DELEGATIONS, every=seconds / DELEGATIONS),

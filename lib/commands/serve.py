@@ -1,5 +1,6 @@
 """`workshop serve`"""
 
+import gc
 import signal
 import time
 from contextlib import suppress
@@ -33,6 +34,8 @@ def serve(
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     with suppress(KeyboardInterrupt), Stack(state=state, port=port, preload=True) as stack:
+        # The SDKs' million objects never die. Each scan of them would stall every request for 0.2 s.
+        gc.freeze()
         _announce(stack)
         while True:
             time.sleep(1)
