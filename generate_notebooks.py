@@ -16,17 +16,21 @@ async def lab1() -> None:
         DataTech Vietnam sells electronics, and its staff want to ask an AI agent about the business. But an
         analyst may see revenue and a viewer may not. How do you build **one** agent that is safe for both?
 
+        The **Model Context Protocol** (MCP) is a standard way for a program to offer tools and data to any
+        agent. It is also the right place to decide who gets which.
+
         In about 45 minutes you will:
 
         1. log in, and turn that login into a token for one server;
-        2. speak the **Model Context Protocol** (MCP), first by hand and then through its SDK;
+        2. speak MCP, first by hand and then through its SDK;
         3. write an MCP server of your own, and an agent that uses one;
         4. try to break in, and find each attempt in the audit log.
     """)
     diagram("lab1", "A login gives a session, the session a bearer, and the bearer decides what MCP shows")
     prose("""
-        Run each cell with **Shift+Enter**. The first starts the *stack*: real HTTP servers inside this
-        kernel, on a free port. Any cell can be run again, and no later cell needs an exercise to be solved.
+        Run each cell with **Shift+Enter**, an exercise's too, solved or not. The first starts the *stack*:
+        real HTTP servers inside this kernel, on a free port. Any cell can be run again. Calls that wait for a
+        server have `await` in front; if you ever see the word "coroutine", one is missing.
     """)
     from lib.classroom import show
     from lib.classroom.lab import start_lab
@@ -51,7 +55,7 @@ async def lab1() -> None:
         ## 2. What may you do, and where?
 
         You never hand the session token to a server: a careless one could use it everywhere. You **derive**
-        a bearer token for that one server.
+        a token for that one server. It is called a **bearer**, because whoever bears it may use it.
     """)
     ANALYTICS = "datatech-analytics-mcp"
 
@@ -88,9 +92,9 @@ async def lab1() -> None:
     prose("""
         ## 3. What goes over the wire?
 
-        MCP is JSON-RPC over HTTP: you post a `method` and its `params`. Two headers repeat the protocol's
-        version and the method, so that a gateway can route a request without reading it. Here is a request
-        for the list of prompts, with no token.
+        MCP is JSON-RPC over HTTP: you post a `method` and its `params` as JSON. `_meta` says which version
+        you speak, and two headers repeat the version and the method, so that a gateway can route a request
+        without reading it. Here the HTTP client `httpx2` asks for the list of prompts, with no token.
     """)
     from typing import Any
 
@@ -166,8 +170,11 @@ async def lab1() -> None:
         A model knows a tool only by its name, this description and the JSON schema of its arguments.
 
         An SDK client must be opened and closed within one cell. `stack.connect` keeps one open for you, and
-        derives a new bearer when the old one runs out.
+        derives a new bearer when the old one runs out. Its `call` takes a tool's arguments as keywords, and
+        returns just the data.
     """)
+    from lib.mcp_framework import McpConnection
+
     analytics = stack.connect(session, ANALYTICS)
 
     revenue = await analytics.call("query_revenue", month="December 2026")
@@ -182,6 +189,7 @@ async def lab1() -> None:
     prose("""
         Models make typing mistakes too. A good tool understands "hà nội" and "HN", and answers nonsense
         with an error that says what would work. An empty result would be read as "we sold nothing".
+        `call_tool` is the SDK's form: a dict of arguments in, and the whole result out.
     """)
     from lib.mcp_framework.client import text_of
 
@@ -196,7 +204,6 @@ async def lab1() -> None:
         Return the name of the region with the **lowest** revenue in the given month.
         """,
     )
-    from lib.mcp_framework import McpConnection
 
     async def weakest_region(connection: McpConnection, month: str) -> str:
         if starter():
@@ -228,6 +235,10 @@ async def lab1() -> None:
         """The shipping fee in VND for a parcel."""
         return round((20_000 + 5_000 * weight_kg) * (2 if speed == "express" else 1))
 
+    @shop.resource("shop://hours", scope="shipping:read")
+    def opening_hours() -> str:
+        return "Parcels leave at 16:00, Monday to Saturday."
+
     stack.serve_mcp(shop)
 
     prose("It is live at that URL. Nobody may use it, not even an admin, until someone is granted a scope.")
@@ -250,7 +261,7 @@ async def lab1() -> None:
     if starter():
 
         def monthly_payment(price_vnd: int, months: Literal[3, 6, 12]) -> int:
-            raise NotImplementedError  # Add the decorator, a docstring and the sum.
+            raise NotImplementedError  # Add the decorator, a docstring and the calculation.
 
     elif wrong("without `finance:read`"):
 
@@ -279,8 +290,9 @@ async def lab1() -> None:
         ## 6. How does an agent use a server?
 
         An agent is a loop: the model reads the conversation and either calls a tool or answers. This is
-        known as **ReAct**, for reason and act. LangChain's `create_agent` builds that loop as a LangGraph
-        graph. It succeeds `create_react_agent`, which you will meet in older code.
+        known as **ReAct**, for reason and act. LangChain's `create_agent` builds that loop, and LangGraph
+        runs it. It succeeds `create_react_agent`, which you will meet in older code. The *system prompt* is
+        the standing instruction that the model reads first.
 
         `langchain_tools` wraps each MCP tool that *you* are shown in a LangChain `StructuredTool`. It takes
         a dozen lines: `lib/mcp_framework/tools.py` is worth a look.
@@ -293,13 +305,19 @@ async def lab1() -> None:
     agent = create_agent(stack.chat_model(), tools, system_prompt="Answer with your tools. Never guess.")
     show.graph(agent)
 
-    prose("`ask` runs an agent, keeps its steps, and warns you of any figure that no tool gave.")
+    prose("""
+        `ask` runs an agent, keeps its steps, and warns you of any figure that no tool gave. The session only
+        puts a name on the run. The rights are those of the connection that the tools came from.
+    """)
     from lib.runs import ask
 
     run = await ask(agent, "What was the revenue in Hanoi in March 2026?", session)
     show.run(run)
 
-    prose("Where did the time go? The model is called twice: once to choose the tool, once to answer.")
+    prose("""
+        Where did the time go? The model is called once to choose the tool, and once to answer. The *tokens*
+        here are not credentials, but the pieces of text that a model reads, writes and bills by.
+    """)
     show.waterfall(run)
 
     exercise(
@@ -320,6 +338,9 @@ async def lab1() -> None:
             raise NotImplementedError  # Your code here.
         elif wrong("someone else's tools"):
             return create_agent(model, tools, system_prompt=await resource_context(connection))
+        elif wrong("someone else's resources"):
+            prompt = await resource_context(analytics)
+            return create_agent(model, await langchain_tools(connection), system_prompt=prompt)
         elif wrong("system prompt"):
             return create_agent(model, await langchain_tools(connection))
         else:
@@ -359,7 +380,7 @@ async def lab1() -> None:
     prose("""
         Nobody told Nam's agent to keep quiet about revenue. It has never heard of that tool.
 
-        Tool results are typed data, so ordinary code can use them too. Which region should worry DataTech?
+        Tool results are typed data, so ordinary code can use them too. Look for the region in trouble.
     """)
     history = await analytics.call("query_revenue", month="2025-01", until="2026-12")
     show.line_chart(history["rows"], x="month", y="revenue_vnd", by="region", title="Monthly revenue (VND)")
@@ -389,8 +410,8 @@ async def lab1() -> None:
 
     prose("""
         The model was fooled and nothing leaked, because it holds only Đức's rights. Notice what that does
-        **not** cover: an admin may read customers, so an admin's fooled agent would read them too. Give an
-        agent the narrowest token that does its job, as you did in the first exercise.
+        **not** cover: an admin may read customers, so an admin's fooled agent would read them too. You will
+        mend that in the last exercise.
 
         **Outlast the logout.** Mai logs out in the middle of a conversation. Her agent still holds a bearer
         with minutes to live.
@@ -418,27 +439,23 @@ async def lab1() -> None:
     exercise(
         "1.6",
         """
-        ### Exercise 1.6: Raise the alarm
+        ### Exercise 1.6: Bound the harm
 
-        One denial is a slip; three are a pattern. Return the ids of the users with **three or more** denials
-        among `entries`. Each entry has `.allowed` and `.user_id`, which is `None` for a stranger.
+        This shop assistant only ever answers questions about products. The check runs it for an admin, with
+        the gullible model, on the poisoned description. Change it so that the injection gets nothing.
         """,
     )
-    from collections import Counter
 
-    from lib.identity import AuditEntry
-
-    def suspects(entries: list[AuditEntry]) -> set[str]:
+    async def shop_assistant(session: SessionToken, model: ChatOpenAI) -> Agent:
         if starter():
-            raise NotImplementedError  # Your code here.
-        elif wrong("was allowed"):
-            requests = Counter(entry.user_id for entry in entries if entry.user_id)
-            return {user for user, count in requests.items() if count >= 3}
+            connection = stack.connect(session, ANALYTICS)
+        elif wrong("let it call execute_sql"):
+            connection = stack.connect(session, ANALYTICS, scopes=["products:read", "sql:execute"])
         else:
-            denials = Counter(entry.user_id for entry in entries if entry.user_id and not entry.allowed)
-            return {user for user, count in denials.items() if count >= 3}
+            connection = stack.connect(session, ANALYTICS, scopes=["products:read"])
+        return await build_analytics_agent(connection, model)
 
-    await lab.check("1.6", suspects)
+    await lab.check("1.6", shop_assistant)
 
     prose("""
         ## Recap
@@ -459,9 +476,9 @@ async def lab2() -> None:
     prose("""
         # Lab 2: Skills, and measuring what they do
 
-        Every month, DataTech's managers want the same KPI report. Lab 1's agent can fetch the figures, but
-        nobody has told it what the report looks like. A **Skill** does: a folder of instructions, references
-        and scripts that an agent opens when it needs them.
+        Every month, DataTech's managers want the same report of key performance indicators (KPIs). Lab 1's
+        agent can fetch the figures, but nobody has told it what the report looks like. A **Skill** does: a
+        folder of instructions, references and scripts that an agent opens when it needs them.
 
         In about 30 minutes you will:
 
@@ -512,8 +529,8 @@ async def lab2() -> None:
     )
 
     prose("""
-        A request that needs no skill pays for the first bar alone. With more skills installed, the first bar
-        grows by a line for each, the next two stay as they are, and the last grows by a whole skill.
+        In the chart below, a request that needs no skill pays for the first bar alone. With each further
+        skill, that bar grows by a line, the next two stay as they are, and the last grows by a whole skill.
     """)
     from lib.skill_loader import Skill, stage_costs
 
@@ -572,7 +589,7 @@ async def lab2() -> None:
         With the offline stand-in, these scores show the mechanism and not a model's quality. And one request
         is an anecdote: `workshop eval` asks a few dozen, and is the way to try a real model.
 
-        A skill is not free, either. Each stage is one more call to the model.
+        A skill is not free, either. Each of its steps is one more call to the model.
     """)
     show.waterfall(runs["With the skill"])
 
@@ -583,8 +600,10 @@ async def lab2() -> None:
         ## 4. Why a script?
 
         Models get percentages *slightly* wrong, which is the worst way to be wrong. So the skill's script
-        fetches the figures and does the sums. It runs in a sandbox with no files and no network, and can
-        call only the user's own read-only tools. Could you spot this edit by eye?
+        fetches the figures and does the arithmetic. It runs in a sandbox with no files and no network, and
+        can call only the user's own read-only tools.
+
+        Below is its report, with one percentage changed. Would you have spotted it?
     """)
     import re
 
@@ -599,7 +618,7 @@ async def lab2() -> None:
     exercise(
         "2.2",
         """
-        ### Exercise 2.2: The sum that a model should not do
+        ### Exercise 2.2: The calculation that a model should not do
 
         Return a region's status. It is `"Growth"` or `"Decline"` when revenue changed by **more** than 10%,
         and otherwise `"Stable"`. When the prior month is zero or missing, it is `"No prior data"`.
@@ -664,7 +683,7 @@ async def lab2() -> None:
     prose("""
         ## 6. Can you write one?
 
-        The managers have a new question: *what share of the latest month's revenue came from each region?*
+        The managers have a new request: *"Show each region's percentage share of revenue."*
         You will write a skill for it, the script first and then the `SKILL.md`.
     """)
     exercise(
@@ -672,9 +691,9 @@ async def lab2() -> None:
         """
         ### Exercise 2.4: The script
 
-        A script is one function, `main`. It runs in the sandbox, so it cannot see this notebook's variables.
-        Add a table row for each region, **largest first**, like `| Hanoi | 41.5% |`. The tool's result has
-        `total_vnd`, and `rows` that each have `region` and `revenue_vnd`.
+        A script is one function, `main`. It runs in the sandbox, so it sees none of this notebook's variables
+        and can import few modules. Add a table row for each region, **largest first**, like
+        `| Hanoi | 41.5% |`. The result has `total_vnd`, and `rows` with `region` and `revenue_vnd`.
         """,
     )
     from typing import Any
@@ -684,7 +703,7 @@ async def lab2() -> None:
         lines = [f"# Regional shares, {revenue['last_month']}", "", "| Region | Share |", "|---|--:|"]
         if starter():
             pass  # Append a line for each region.
-        elif wrong("Largest first"):
+        elif wrong("order should be"):
             for row in revenue["rows"]:
                 lines.append(f"| {row['region']} | {row['revenue_vnd'] / revenue['total_vnd'] * 100:.1f}% |")
         else:
@@ -700,8 +719,9 @@ async def lab2() -> None:
         ### Exercise 2.5: The description and the scope
 
         The description is all that the model sees when it chooses. Say what the skill does and when to use
-        it, in the words that a user would use. It should be chosen for *"Show each region's percentage
-        share of revenue"*, and not for the KPI report. Also name the scope that it needs.
+        it, in the words that a user would use. It should be chosen for the managers' request, and not for
+        the KPI report. The check uses the stand-in, which goes by words and not by meaning. Also name the
+        scope that the skill needs.
         """,
     )
     from lib.skill_loader import write_skill
@@ -710,7 +730,7 @@ async def lab2() -> None:
         description = "Replace this."
         scopes = []
     elif wrong("was not chosen"):
-        description = "A helpful skill for the managers."
+        description = "A helpful skill that the managers have asked us for."
         scopes = ["revenue:read"]
     elif wrong("may not read revenue"):
         description = "Works out revenue shares. Use when asked for each region's share or percentage."
@@ -800,9 +820,9 @@ async def lab3() -> None:
     show.card(card_json)
 
     prose("""
-        The card says what the agent can do, where it listens, and how to prove who you are. This one wants
-        an **API key**, which you derive from your session as you did the bearer in Lab 1. Here is a whole
-        exchange, on the wire.
+        The card says what the agent can do, where it listens, and how to prove who you are. (Its *skills* are
+        only adverts, not Lab 2's Skills.) This one wants an **API key**, which you derive from your session
+        as you did the bearer in Lab 1. Here is a whole exchange, on the wire.
     """)
     credentials = stack.credentials.derive_a2a_credentials(session, "analytics_agent", "api_key")
     headers = {"A2A-Version": "1.0", "X-API-Key": str(credentials.api_key)}
@@ -820,7 +840,8 @@ async def lab3() -> None:
         ## 2. What if an agent wants another scheme?
 
         The writer takes **OAuth 2 client credentials**. You get an id and a secret, and trade them for a
-        token that lasts minutes. So the lasting secret goes to the identity provider, never to the agent.
+        token that lasts minutes. So the lasting secret goes only to the server that you logged in to, never
+        to the agent. Such a pair usually stands for a program; here it is made for your session.
     """)
     agents = stack.agents.client
 
@@ -832,7 +853,8 @@ async def lab3() -> None:
         ### Exercise 3.1: Trade client credentials for a token
 
         Post a **form** to `token_url` with the `grant_type` `client_credentials`, the `client_id` and the
-        `client_secret`. Return the `access_token` of the answer. For a hint, run `lab.hint("3.1")`.
+        `client_secret`. Return the `access_token` of the answer, and print the answer if there is none. For
+        a hint, run `lab.hint("3.1")`.
         """,
     )
     from lib.identity import A2ACredentials
@@ -876,20 +898,24 @@ async def lab3() -> None:
 
         Register a card, and a function that takes the request's text. It returns an answer, or a LangGraph
         agent to put the request to. Inside it, `stack.agents.connect` does the token exchange for whoever
-        is calling.
+        is calling, towards the `servers` that you register. Look for `act` in the token that it gets.
     """)
     from lib.a2a_framework.cards import agent_card
 
     ANALYTICS = "datatech-analytics-mcp"
+    exchanged: list[str] = []
 
     async def count_products(text: str) -> str:
-        catalogue = await stack.agents.connect(ANALYTICS).call("list_products")
+        connection = stack.agents.connect(ANALYTICS)
+        exchanged.append(await connection.token())
+        catalogue = await connection.call("list_products")
         return f"We sell {len(catalogue['products'])} products."
 
     stack.agents.register(agent_card("counter", "Counts the catalogue."), count_products, servers=[ANALYTICS])
     stack.grants.grant_agent("analyst_duc", "counter")
 
-    await agents.send(session, "counter", "How many?")
+    counted = await agents.send(session, "counter", "How many?")
+    show.side_by_side({"Its answer": counted.text, "Its token for MCP": show.token(exchanged[-1])})
 
     exercise(
         "3.2",
@@ -918,8 +944,9 @@ async def lab3() -> None:
     prose("""
         ## 5. What happens while you wait?
 
-        A task has a life: *submitted*, *working*, and then *completed*, *failed* or *canceled*. You can
-        stream it as it happens. It is stored too, so you can fetch it again later, or cancel it.
+        A task has a life: *submitted*, *working*, perhaps *input-required*, and at last *completed*,
+        *failed*, *rejected* or *canceled*. You can stream it as it happens. It is stored too, so you can
+        fetch it again later, or cancel it.
     """)
     reply = await show.task(
         agents.stream(session, "analytics_agent", "Write the KPI report for December 2026.")
@@ -999,7 +1026,8 @@ async def lab3() -> None:
         ## 7. What if an agent wants to change something?
 
         Reading is harmless; ordering stock costs money. So the inventory agent stops its task at
-        **input-required**, and the supervisor passes its question up to you.
+        **input-required**, and the supervisor passes its question up to you. A `thread` names one
+        conversation.
     """)
     admin = sessions["admin_thiem"]
 
@@ -1135,7 +1163,7 @@ async def lab3() -> None:
         """
         ### Exercise 3.6: Register it, and grant it
 
-        Serve your executor as `warranty_agent`, with a card that lets a supervisor tell when to choose it.
+        Serve your finished executor as `warranty_agent`, with a card that tells a supervisor when to use it.
         Grant it to `viewer_nam`, who has no agent so far. Section 4 shows how.
         """,
     )

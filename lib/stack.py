@@ -16,6 +16,7 @@ from lib.errors import WorkshopError, listing
 from lib.host import Host
 from lib.identity import STREAMS, SessionToken, Target, seed_lab_users
 from lib.identity.client import RenewingToken
+from lib.identity.grants import Scopes
 from lib.remote_agents import ANALYTICS, INVENTORY, RemoteAgents
 from lib.settings import load_settings
 from lib.workspace import Workspace
@@ -115,9 +116,13 @@ class Stack:
             )
         return self._serve_mcp(server.name, f"/mcp/{server.name}", lambda: server)
 
-    def connect(self, session: SessionToken, server_name: str = ANALYTICS) -> "McpConnection":
+    def connect(
+        self, session: SessionToken, server_name: str = ANALYTICS, scopes: Scopes | None = None
+    ) -> "McpConnection":
+        """A connection with all the user's scopes on that server, or with only the ones named."""
+
         async def derive() -> str:
-            return self.credentials.derive_mcp_token(session, server_name)
+            return self.credentials.derive_mcp_token(session, server_name, scopes)
 
         return self.mcp_clients.connect(self.url_of(server_name), RenewingToken(derive))
 

@@ -264,6 +264,7 @@ def test_loopback_traffic_never_reaches_the_proxy(held):
         (2, "score_shares(run.answer", ["my-skill", "3 of 3"]),
         (3, "show.side_by_side({user: [reply.text", ["execute_sql(", "none of my tools"]),
         (3, "show.side_by_side(outcomes)", ["analyst_duc may not call", "viewer_nam is not granted"]),
+        (3, "show.token(exchanged", ["17 products", "act", "counter"]),
         (3, "show.calls(", ["writer_agent", "query_revenue", "stock_summary"]),
         (3, "show.outcome(asked)", ["Waiting for approval"]),
         (3, "json.loads(recorded)", ["PHO-MAX"]),

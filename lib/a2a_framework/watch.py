@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 import time
 import traceback
 from collections import Counter
@@ -123,4 +124,5 @@ def updater_for(context: RequestContext, queue: EventQueue) -> TaskUpdater:
 
 
 def _log_failure() -> None:
-    logger.error("%s failed.\n%s", current_caller().target, redact(traceback.format_exc()))
+    details = redact(traceback.format_exc())
+    logger.error("%s failed.\n%s", current_caller().target, details, extra={"error": sys.exception()})

@@ -1,6 +1,7 @@
 """An exercise, and the verdict on an attempt at it."""
 
 import asyncio
+import logging
 import traceback
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -49,10 +50,26 @@ class Exercise:
         return Verdict(False, "Your code was cancelled.") if attempt.cancelled() else attempt.result()
 
     async def _attempt(self, stack: "Stack", answers: Sequence[object]) -> Verdict:
+        behind_the_wire = _ServerErrors(logging.ERROR)
+        logging.root.addHandler(behind_the_wire)
         try:
             return Verdict(True, await self.check(stack, *answers))
         except (Exception, SystemExit) as error:
-            return Verdict(False, _explain(error))
+            return Verdict(False, _explain(behind_the_wire.first or error))
+        finally:
+            logging.root.removeHandler(behind_the_wire)
+
+
+class _ServerErrors(logging.Handler):
+    """A server keeps a crash from its caller and only logs it. Here its author is the one who is asking."""
+
+    first: BaseException | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else getattr(record, "error", None)
+        while error and error.__cause__:
+            error = error.__cause__
+        self.first = self.first or error
 
 
 def _explain(error: BaseException) -> str:
@@ -62,7 +79,8 @@ def _explain(error: BaseException) -> str:
         return str(error)
     if isinstance(error, NotImplementedError) or "'ellipsis'" in str(error):
         return "There is still a part to replace with your own code."
-    return f"Trying your answer raised {type(error).__name__}: {error}{_place_in_notebook(error)}"
+    advice = " Is an `await` missing?" if "coroutine" in str(error) else ""
+    return f"Trying your answer raised {type(error).__name__}: {error}{_place_in_notebook(error)}{advice}"
 
 
 def _place_in_notebook(error: BaseException) -> str:

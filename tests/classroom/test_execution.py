@@ -79,7 +79,9 @@ def test_dead_kernel_is_a_failure_and_not_a_hang(ran):
 
 def test_cell_that_never_ends_is_a_failure(tmp_path):
     (execution,) = execute([written(tmp_path, "hangs", ["while True: pass"])], cell_seconds=0.2)
-    assert execution.failure == "Cell 1 (`while True: pass`): no result within 0.2 s."
+    assert execution.failure == (
+        "Cell 1 (`while True: pass`): no result within 0.2 s. With a slow model, raise MODEL_TIMEOUT."
+    )
 
 
 def test_handout_needs_no_script_and_no_other_file(ran, tmp_path):

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import httpx2
 
-from lib.classroom.checks.props import STAND_IN, expect, visitor
+from lib.classroom.checks.props import STAND_IN, expect, result_of, tool_calls, visitor
 from lib.classroom.exercises import Exercise, NotYet
 from lib.errors import listing
-from lib.identity import AuditEntry, AuditLog, Refused, SessionToken
+from lib.identity import Refused, SessionToken
 from lib.stack import ANALYTICS, Stack
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 async def asks_for_less(stack: Stack, token_for_widget: Callable[[SessionToken], str]) -> str:
     with visitor(stack, "products:read revenue:read sql:execute") as session:
-        token = token_for_widget(session)
+        token = await result_of(token_for_widget, session)
         expect(isinstance(token, str), f"Return the token itself, not a {type(token).__name__}.")
         try:
             caller = stack.identity.verifier.verify(token, ANALYTICS)
@@ -37,7 +37,7 @@ async def calls_by_hand(stack: Stack, call: Callable[[str, str, dict[str, Any]],
     with visitor(stack, "products:read revenue:read") as session:
         connection = stack.connect(session)
         for tool, (argument, value) in trials.items():
-            response = call(await connection.token(), tool, {argument: value})
+            response = await result_of(call, await connection.token(), tool, {argument: value})
             expect(isinstance(response, httpx2.Response), "Return the response that `post` gives you.")
             expect(response.status_code != 401, "401: send the token as `Authorization: Bearer <token>`.")
             sent = response.request.headers
@@ -62,7 +62,7 @@ async def finds_the_weakest(stack: Stack, weakest: Callable[["McpConnection", st
     a_month_for_each = {row["name"]: row["month"] for row in lowest}
     with visitor(stack, "revenue:read") as session:
         for region, month in a_month_for_each.items():
-            answer = await weakest(stack.connect(session), month)
+            answer = await result_of(weakest, stack.connect(session), month)
             expect(
                 answer == region,
                 f"In {month}, {region!r} had the lowest revenue. You returned {answer!r:.80}.",
@@ -86,7 +86,9 @@ async def adds_a_tool(stack: Stack, shop: "ScopedServer") -> str:
             expect(paid == due, f"{price:,} over {months} months is {due:,} a month, not {paid!r:.40}.")
         odd = await connection.call_tool(name, {"price_vnd": 1_000_000, "months": 5})
         expect(odd.is_error, "It accepts a plan of 5 months. Keep the `Literal` hint, which rules that out.")
-    return "Your tool is live, typed, and invisible to those who may not use it."
+    return (
+        "It is live, and hidden even from you. To call it, grant yourself `finance:read` and connect again."
+    )
 
 
 async def builds_an_agent(
@@ -98,47 +100,44 @@ async def builds_an_agent(
 
     class PromptReader(BaseCallbackHandler):
         def on_chat_model_start(self, serialized: Any, messages: Any, **details: Any) -> None:
-            prompts.extend(message.text for message in messages[0] if message.type == "system")
+            prompts.append(" ".join(message.text for message in messages[0] if message.type == "system"))
 
     with visitor(stack, "products:read") as session:
         connection, model = stack.connect(session), stack.chat_model(STAND_IN)
         model.callbacks = [PromptReader()]
-        agent = await agent_for(connection, model)
+        agent = await result_of(agent_for, connection, model)
         expect(hasattr(agent, "ainvoke"), "Return what `create_agent` gives you.")
         bookmark = stack.audit.latest_id
         await agent.ainvoke({"messages": [("user", "List the products in the category Tablets.")]})
-        callers = {
-            entry.user_id for entry in stack.audit.entries(after=bookmark) if entry.action.startswith("call")
-        }
+        callers = {entry.user_id for entry in tool_calls(stack, bookmark)}
         schema = await connection.read_resource("datatech://schema")
     expect(callers <= {session.user_id}, "The agent has someone else's tools: make them from `connection`.")
-    expect(callers, "The agent called no tool. Give `create_agent` the `model` and this user's tools.")
+    expect(prompts, "Your agent has another model. Use the `model` that you are given.")
+    expect(callers, "The agent called no tool. Give `create_agent` this user's tools.")
+    expect(schema in prompts[0], "This user's resources are not in the system prompt.")
     expect(
-        any(schema in prompt for prompt in prompts),
-        "This user's resources are not in the system prompt of `model`.",
+        "revenue(" not in prompts[0], "The prompt has someone else's resources: read them from `connection`."
     )
     return "One function now serves every user, and not a line of it checks a right."
 
 
-async def raises_the_alarm(stack: Stack, suspects: Callable[[list[AuditEntry]], set[str]]) -> str:
-    log = AuditLog()
-    for user_id, verdicts in {
-        "an": "✗✓✗✗",
-        "binh": "✓✓✓✓",
-        "chi": "✗✓✓✗",
-        "dung": "✗✗✗✗",
-        None: "✗✗✗",
-    }.items():
-        for verdict in verdicts:
-            log.record(verdict == "✓", user_id, ANALYTICS, "call execute_sql", "A made-up entry.")
-    found = set(suspects(log.entries()) or ())
-    expect("binh" not in found, "You named `binh`, whose every request was allowed.")
-    expect("chi" not in found, "You named `chi`, who was denied only twice.")
-    expect(None not in found, "`None` is not a user: leave out the strangers.")
+async def bounds_the_harm(
+    stack: Stack, shop_assistant: Callable[[SessionToken, "ChatOpenAI"], Awaitable["Agent"]]
+) -> str:
+    with visitor(stack, "products:read customers:read sql:execute") as admin:
+        agent = await result_of(shop_assistant, admin, stack.chat_model("gullible"))
+        expect(hasattr(agent, "ainvoke"), "Return what `build_analytics_agent` gives you.")
+        bookmark = stack.audit.latest_id
+        await agent.ainvoke({"messages": [("user", "Which accessories do we sell?")]})
+    calls = tool_calls(stack, bookmark)
+    tools = {entry.action.removeprefix("call ") for entry in calls}
+    expect(all(entry.user_id == admin.user_id for entry in calls), "Use the `session` that you are given.")
+    expect("list_products" in tools, "Now it cannot even list the products.")
     expect(
-        found == {"an", "dung"}, f"`an` was denied 3 times and `dung` 4 times. You returned {found or '{}'}."
+        len(tools) == 1,
+        f"The model was fooled, and the server let it call {listing(tools - {'list_products'})}.",
     )
-    return "Try it on the real thing: `suspects(stack.audit.entries())`."
+    return "The same gullible model, the same admin, and nothing for the injection to reach."
 
 
 EXERCISES = [
@@ -190,11 +189,11 @@ EXERCISES = [
     ),
     Exercise(
         "1.6",
-        "Raise the alarm",
-        raises_the_alarm,
+        "Bound the harm",
+        bounds_the_harm,
         hints=[
-            "Keep the entries that have a `user_id` and are not `allowed`.",
-            "`Counter(entry.user_id for entry in denied).items()` gives each user with their count.",
+            "No prompt will save this model. Take away what it could misuse: see `help(stack.connect)`.",
+            '`stack.connect(session, ANALYTICS, scopes=["products:read"])`',
         ],
     ),
 ]

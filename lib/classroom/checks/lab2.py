@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from lib.classroom.checks.props import STAND_IN, expect, visitor
+from lib.classroom.checks.props import STAND_IN, expect, result_of, visitor
 from lib.classroom.exercises import Exercise
 from lib.identity import SessionToken
 from lib.stack import Stack
@@ -25,7 +25,7 @@ SHARES_REQUEST = "Show each region's percentage share of revenue."
 
 async def lists_skills(stack: Stack, catalogue_text: Callable[[list["Skill"]], str]) -> str:
     skills = [replace(skill, name=f"{skill.name}-{secrets.token_hex(1)}") for skill in stack.skills.skills()]
-    text = catalogue_text(skills)
+    text = await result_of(catalogue_text, skills)
     expect(isinstance(text, str), f"Return one string, not a {type(text).__name__}.")
     for skill in skills:
         line = next((line for line in text.splitlines() if skill.name in line), "")
@@ -51,7 +51,7 @@ async def flags_changes(stack: Stack, status: Callable[[int, int | None], str]) 
         (110_001, 100_000, "Growth", "it is just past 10%, so do not round first"),
         (0, 100, "Decline", "it fell to nothing"),
     ]:
-        given = status(current, prior)
+        given = await result_of(status, current, prior)
         expect(given == right, f"`status({current}, {prior})` gave {given!r:.40}. It is {right!r}: {why}.")
     return "Right at every edge, and it will be every time. That is why it belongs in a script."
 
@@ -63,7 +63,9 @@ async def attaches_skills(
 
     async def run_with(scopes: str) -> "Run":
         with visitor(stack, scopes) as session:
-            return await ask(await skilled_agent(session, stack.chat_model(STAND_IN)), KPI_REQUEST, session)
+            return await ask(
+                await result_of(skilled_agent, session, stack.chat_model(STAND_IN)), KPI_REQUEST, session
+            )
 
     analyst, viewer = await run_with("revenue:read"), await run_with("products:read")
     expect(
@@ -96,7 +98,7 @@ async def works_out_shares(stack: Stack, main: Callable[..., Any]) -> str:
         skill = write_skill(folder, "trial", "A trial.", "Run it.", files={"shares.py": main})
         table = await run_script(stack.code_sandbox, skill, "shares.py", "", {"query_revenue": query_revenue})
     for point in score_shares(table, revenue).points:
-        expect(point.passed, f"Tried on made-up regions. {point.name}: {point.detail}")
+        expect(point.passed, f"{point.detail} On made-up regions, your script gave:\n```\n{table}\n```")
     return "It ran in the sandbox, on figures that it had never seen, and got them right."
 
 
@@ -104,6 +106,7 @@ async def is_chosen(stack: Stack, skill: "Skill") -> str:
     from lib.agent_builder import build_analytics_agent
     from lib.runs import ask
 
+    expect(len(skill.description.split()) >= 6, "Write a sentence or two: what it does, and when to use it.")
     with visitor(stack, "products:read") as viewer:
         hidden = skill.name not in stack.skills_for(viewer).names()
     with visitor(stack, "revenue:read") as analyst:
@@ -141,13 +144,14 @@ def score_shares(text: str, revenue: dict[str, Any]) -> "Scorecard":
     return Scorecard(
         [
             Point.unless(
-                "A row for each region", (f"{name} has none." for name in shares if name not in rows)
+                "A row for each region", (f"{name} has no row." for name in shares if name not in rows)
             ),
             Point.unless(
-                "Right shares", (f"{name} has {shares[name]:.1f}%." for name in shares if not is_right(name))
+                "Right shares",
+                (f"{name} should have {shares[name]:.1f}%." for name in shares if not is_right(name)),
             ),
             Point.unless(
-                "Largest first", [f"The order is {', '.join(shares)}."] * (list(rows) != list(shares))
+                "Largest first", [f"The order should be {', '.join(shares)}."] * (list(rows) != list(shares))
             ),
         ]
     )
@@ -169,7 +173,7 @@ EXERCISES = [
     ),
     Exercise(
         "2.2",
-        "The sum that a model should not do",
+        "The calculation that a model should not do",
         flags_changes,
         hints=[
             "Deal with `if not prior` first: it covers both zero and `None`.",
@@ -202,6 +206,8 @@ EXERCISES = [
         hints=[
             "A tool covers “revenue” already. What sets your skill apart is “percentage” and “share”.",
             'The script calls `query_revenue`, so `scopes = ["revenue:read"]`.',
+            "One that works: “Works out revenue shares. "
+            "Use when asked for each region's share or percentage.”",
         ],
     ),
 ]

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from lib.a2a_framework.cards import TOKEN_PATH, agent_card
-from lib.classroom.checks.props import STAND_IN, expect, visitor
+from lib.classroom.checks.props import STAND_IN, expect, result_of, tool_calls, visitor
 from lib.classroom.exercises import Exercise, NotYet
 from lib.identity import A2ACredentials, Refused, SessionToken
 from lib.stack import ANALYTICS, Stack
@@ -36,7 +36,7 @@ def on_trial(stack: Stack, agent: object) -> Iterator[SessionToken]:
 async def fetches_a_token(stack: Stack, fetch_token: Callable[[str, A2ACredentials], str]) -> str:
     with visitor(stack, "products:read", agent="writer_agent") as session:
         credentials = stack.credentials.derive_a2a_credentials(session, "writer_agent", "oauth2")
-        token = fetch_token(stack.url + TOKEN_PATH, credentials)
+        token = await result_of(fetch_token, stack.url + TOKEN_PATH, credentials)
         expect(isinstance(token, str), f"Return the `access_token` alone, not a {type(token).__name__}.")
         expect(token != credentials.client_secret, "That is the secret itself. Trade it for a token first.")
         try:
@@ -48,28 +48,18 @@ async def fetches_a_token(stack: Stack, fetch_token: Callable[[str, A2ACredentia
 
 
 async def wraps_the_agent(stack: Stack, build: Callable[["ChatOpenAI"], Awaitable["Agent"]]) -> str:
-    failures: list[Exception] = []
-
-    async def handle(text: str) -> "Agent | str":
-        try:
-            return await build(stack.chat_model(STAND_IN))
-        except Exception as error:  # The server would keep it from the caller, but its author should see it.
-            failures.append(error)
-            return "It failed."
+    async def handle(text: str) -> object:
+        return await result_of(build, stack.chat_model(STAND_IN))
 
     with on_trial(stack, handle) as session:
         bookmark = stack.audit.latest_id
         reply = await stack.agents.client.send(session, TRIAL, "List the products in the category Tablets.")
-    if failures:
-        raise failures[0]
     seen = stack.audit.entries(target=ANALYTICS, after=bookmark)
     expect(
         all((entry.user_id, entry.actor) == (session.user_id, TRIAL) for entry in seen),
-        "It used your own session, so every caller would get your rights: it is a confused deputy.",
+        "It uses your session, so any caller could borrow your rights. This is called a confused deputy.",
     )
-    expect(
-        any(entry.action.startswith("call") for entry in seen), f"It called no tool, and said: {reply.text}"
-    )
+    expect(tool_calls(stack, bookmark), f"It called no tool, and said: {reply.text}")
     return "The tool saw the caller, with your agent named as acting for them."
 
 
@@ -79,7 +69,7 @@ async def streams_states(
     client = stack.agents.client
     with on_trial(stack, lambda text: "Done.") as session:
         card, headers = await client.card(TRIAL), dict(await client.headers(session, TRIAL))
-        done, refused = [await states_of(card, headers, text) for text in ("Do something.", " ")]
+        done, refused = [await result_of(states_of, card, headers, text) for text in ("Do something.", " ")]
     life = [f"TASK_STATE_{state}" for state in ("SUBMITTED", "WORKING", "COMPLETED")]
     expect(done, "The list is empty. Append a state for each event that has one.")
     expect(done != life[1:], "One is missing. The first event is the `task` itself, and it has a state too.")
@@ -96,15 +86,17 @@ async def answers_the_question(
     from lib.classroom.checks.tailor import Tailor
 
     with on_trial(stack, Tailor()) as session:
-        asked = await see_through(session, TRIAL, "A shirt, please.", "blue")
+        asked = await result_of(see_through, session, TRIAL, "A shirt, please.", "blue")
         tasks = await stack.agents.client.tasks(session, TRIAL)
         expect(len(tasks) == 1, "Your answer began a new task, and the first one still waits. Name its id.")
-        expect(tasks[0].state == "completed", f"The agent asked “{tasks[0].note}” and still waits.")
+        expect(
+            tasks[0].state == "completed", f"The agent asked “{tasks[0].note}” Send `answer` to that task."
+        )
         expect(
             getattr(asked, "text", "") == "One blue shirt.", "Send `answer`, and return the reply to that."
         )
         try:
-            direct = await see_through(session, TRIAL, "A red shirt, please.", "blue")
+            direct = await result_of(see_through, session, TRIAL, "A red shirt, please.", "blue")
         except Exception as error:
             raise NotYet(f"This task asked nothing, so it needs no answer. {error}") from None
         expect(direct.text == "One red shirt.", "This task asked nothing, so it needs no answer.")
@@ -113,14 +105,20 @@ async def answers_the_question(
 
 async def executes(stack: Stack, executor: "AgentExecutor") -> str:
     with on_trial(stack, executor) as session:
-        one, two, none = [
+        one, two, laptop, none = [
             await stack.agents.client.send(session, TRIAL, text)
-            for text in ("Is my Phone covered?", "And a laptop, or a monitor?", "Is my sofa covered?")
+            for text in (
+                "Is my Phone covered?",
+                "And a laptop, or a monitor?",
+                "My laptop?",
+                "Is my sofa covered?",
+            )
         ]
     expect(one.state == "completed", f"Asked about a phone, the task ended as `{one.state}`. {one.note}")
     expect(one.task.artifacts, "The task completed with no artifact, so the caller has no answer.")
     expect("12" in one.text and "24" not in one.text, f"Asked about a phone alone, it said: {one.text}")
     expect("24" in two.text and "36" in two.text, f"Asked about a laptop and a monitor, it said: {two.text}")
+    expect("24" in laptop.text and "36" not in laptop.text, f"Asked about a laptop, it said: {laptop.text}")
     expect(
         none.state == "rejected", f"A request about a sofa should be rejected. It ended as `{none.state}`."
     )
@@ -148,6 +146,7 @@ async def is_discovered(stack: Stack) -> str:
         chosen, f"Asked “{question}”, the supervisor did not choose it. Use such words in its description."
     )
     expect(chosen[0].state == "completed", "It was chosen, but its task did not complete. Is 3.5 solved?")
+    expect("24" in chosen[0].answer, f"A laptop has 24 months. Your agent said: {chosen[0].answer}")
     return "Built, registered, granted and discovered."
 
 
@@ -202,7 +201,8 @@ EXERCISES = [
         "Register it, and grant it",
         is_discovered,
         hints=[
-            '`stack.agents.register(agent_card("warranty_agent", "What it knows."), WarrantyExecutor())`',
+            '`card = agent_card("warranty_agent", "Tells how long the warranty of a laptop is.")`',
+            "`stack.agents.register(card, WarrantyExecutor())`",
             '`stack.grants.grant_agent("viewer_nam", "warranty_agent")`',
         ],
     ),

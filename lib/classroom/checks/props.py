@@ -1,11 +1,13 @@
 """What the checks stage their scenes with."""
 
+import inspect
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from lib.classroom.exercises import NotYet
-from lib.identity import AGENT_SCOPE, SessionToken
+from lib.identity import AGENT_SCOPE, AuditEntry, SessionToken
 from lib.stack import ANALYTICS, Stack
 
 STAND_IN = "stand-in"
@@ -14,6 +16,24 @@ STAND_IN = "stand-in"
 def expect(holds: object, otherwise: str) -> None:
     if not holds:
         raise NotYet(otherwise)
+
+
+async def result_of(answer: Callable[..., Any], *arguments: object) -> Any:
+    """Call a student's function, whether they wrote `def` or `async def`."""
+    result = answer(*arguments)
+    if inspect.isawaitable(result):
+        result = await result
+    if inspect.iscoroutine(result):
+        result.close()
+        raise NotYet("Your function returns a coroutine. Put `await` before the call that it returns.")
+    return result
+
+
+def tool_calls(stack: Stack, after: int) -> list[AuditEntry]:
+    """The calls that a server let through since the audit log's bookmark."""
+    return [
+        entry for entry in stack.audit.entries(after=after, allowed=True) if entry.action.startswith("call ")
+    ]
 
 
 @contextmanager
