@@ -8,7 +8,7 @@ import sys
 import sysconfig
 
 from benchmarks.processes import ROOT, in_new_process, table_of
-from lib.commands.console import use_utf8
+from lib.console import use_utf8
 from lib.settings import Settings
 
 GROUPS = [

@@ -2,7 +2,7 @@
 
 import typer
 
-from lib.commands import console
+from lib import console
 from lib.commands.ask import ask
 from lib.commands.check import check
 from lib.commands.doctor import doctor

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lib.commands.console import note, one_line, say
+from lib.console import note, one_line, say
 from lib.errors import WorkshopError
 from lib.workspace import MARKER, Workspace
 

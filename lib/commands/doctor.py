@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from lib.commands.console import one_line, say
 from lib.commands.kernel import KERNEL, kernel_python
+from lib.console import one_line, say
 from lib.errors import WorkshopError
 from lib.workspace import Workspace
 

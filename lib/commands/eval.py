@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lib.commands.console import note, say
+from lib.console import note, say
 from lib.errors import WorkshopError
 
 if TYPE_CHECKING:

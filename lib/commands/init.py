@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from lib.commands.console import say
+from lib.console import say
 from lib.errors import WorkshopError
 from lib.workspace import Workspace
 

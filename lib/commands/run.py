@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from lib.commands.console import note, say
+from lib.console import note, say
 from lib.errors import WorkshopError, listing
 
 ENTRY_POINT = "run_workshop_main"

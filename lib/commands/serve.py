@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lib.commands.console import say
+from lib.console import say
 from lib.workspace import Workspace
 
 if TYPE_CHECKING:

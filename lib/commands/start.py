@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 import typer
 
-from lib.commands.console import note
 from lib.commands.kernel import register_kernel
+from lib.console import note
 from lib.errors import WorkshopError
 from lib.workspace import MARKER, Workspace
 

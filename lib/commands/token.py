@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lib.commands.console import note, say
 from lib.commands.login import Password, User
 from lib.commands.serve import DEFAULT_PORT
+from lib.console import note, say
 from lib.errors import WorkshopError
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from lib.commands import console
+from lib import console
 from lib.errors import WorkshopError
 from lib.events.client import EventsClient, create_events_client
 from lib.identity import SessionToken

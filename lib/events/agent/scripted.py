@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
-from lib.commands import console
+from lib import console
 from lib.errors import WorkshopError, field_faults
 from lib.events.workshop import Workshop
 from lib.models.chat import is_stand_in

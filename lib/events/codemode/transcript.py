@@ -2,7 +2,7 @@
 
 import textwrap
 
-from lib.commands import console
+from lib import console
 from lib.errors import WorkshopError
 from lib.events.agent_events import CHUNK_ADDED, REQUEST_COMPLETED, REQUEST_FAILED
 from lib.events.client import EventsClient

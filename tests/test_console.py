@@ -3,7 +3,7 @@ import unicodedata
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lib.commands.console import plain
+from lib.console import plain
 
 
 @given(st.text(st.characters(max_codepoint=0x100)))
