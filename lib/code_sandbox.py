@@ -24,6 +24,7 @@ MAX_WORKERS = 16
 MAX_CODE_CHARACTERS = 256_000
 MAX_ARGUMENT_SIZE = 2_000_000
 MAX_ERROR_CHARACTERS = 4_000
+SETTLING_SECONDS = 0.05
 
 
 class SandboxUnavailable(WorkshopError):
@@ -100,6 +101,9 @@ class CodeSandbox:
             self._closed = True
             if self._running:
                 self._running[0].close()
+                # Monty's Rust threads cannot be joined. One that still wants the GIL when Python exits
+                # aborts the process, so let them finish reporting that the pool has closed.
+                time.sleep(SETTLING_SECONDS)
 
     def _pool(self) -> "AsyncMonty":
         with self._lock:
