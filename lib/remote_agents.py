@@ -55,7 +55,8 @@ class RemoteAgents:
         """Serve an agent under its card's name, in place of an earlier one, and return its URL.
 
         `agent` is an `AgentExecutor`, a `create_agent` graph, or a function from the request's text to an
-        answer or to such a graph. `servers` are the MCP servers that it may `connect` to.
+        answer or to such a graph. `servers` are the MCP servers that it may `connect` to. A graph with MCP
+        tools must come from a function, which builds it for each caller.
         """
         servers = [servers] if isinstance(servers, str) else servers
         return self._registry.register(checked_card(card), agent, servers)

@@ -164,6 +164,54 @@ async def test_a_failure_after_the_restock_says_that_it_was_made(client, admin, 
     assert (reply.state, "already run: request_restock" in reply.text) == ("failed", True)
 
 
+@pytest.mark.parametrize("ending", ["step limit", "logout", "own fault"])
+async def test_so_does_every_other_failure_after_it(stack, client, admin, login, monkeypatch, ending):
+    def next_reply(body):
+        if ending == "logout":
+            stack.logout(admin)
+        if ending == "own fault":
+            monkeypatch.setattr("lib.a2a_framework.executor._report_of", None)
+        return calls("stock_summary")
+
+    with ModelServer(calls("stock_summary"), RESTOCK_CALL, next_reply) as model:
+        model.configure(monkeypatch)
+        reply = await answer(client, admin, await client.send(admin, "inventory_agent", RESTOCK), "yes")
+    assert (reply.state, "already run: request_restock(" in reply.text) == ("failed", True)
+    assert "stock_summary" not in reply.text
+    assert len(await restocks(stack, login("admin_thiem"))) == 1
+
+
+async def test_a_failure_after_a_no_names_only_what_an_earlier_yes_had_run(client, admin, monkeypatch):
+    another = calls("request_restock", product="Lotus Air Laptop", quantity=999)
+    with ModelServer(RESTOCK_CALL, another, failure(401)) as model:
+        model.configure(monkeypatch)
+        asking = await client.send(admin, "inventory_agent", RESTOCK)
+        await answer(client, admin, asking, "yes")
+        reply = await answer(client, admin, asking, "no")
+    assert (reply.state, "quantity=20" in reply.text, "999" in reply.text) == ("failed", True, False)
+
+
+async def test_a_refused_restock_is_said_to_be_not_done_whatever_the_model_says(client, admin, monkeypatch):
+    with ModelServer(RESTOCK_CALL, "I have ordered them.") as model:
+        model.configure(monkeypatch)
+        reply = await answer(client, admin, await client.send(admin, "inventory_agent", RESTOCK), "no")
+    assert re.match(r"request_restock\(.*\) was not approved, so it was not done\.", reply.text)
+    assert "not approved, so it was not done" in model.requests[1]["messages"][-1]["content"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "start"), [("no", "yes", "Ordered."), ("yes", "no", "A repeat of")]
+)
+async def test_a_restock_approved_once_in_two_is_not_called_undone(
+    client, admin, monkeypatch, first, second, start
+):
+    with ModelServer(RESTOCK_CALL, RESTOCK_CALL, "Ordered.") as model:
+        model.configure(monkeypatch)
+        asking = await client.send(admin, "inventory_agent", RESTOCK)
+        await answer(client, admin, asking, first)
+        assert (await answer(client, admin, asking, second)).text.startswith(start)
+
+
 async def test_tasks_memory_and_approvals_survive_a_restart_and_hold_no_credential(tmp_path, database):
     with Stack(state=tmp_path, database=database) as stack:
         admin, client = stack.login("admin_thiem", "admin456"), stack.agents.client

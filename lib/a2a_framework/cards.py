@@ -205,6 +205,8 @@ def checked_card(card: "Card | AgentCard | Mapping[str, Any]") -> Card:
 
 def read_cards(folder: Path) -> dict[str, Card]:
     """The cards of a folder, by name. Hidden files are an editor's or a file manager's own."""
+    if not folder.is_dir():
+        raise CardError(f"The folder {folder} is missing. Restore it, or make it empty to serve no agents.")
     paths = (path for path in folder.glob("*") if path.suffix.lower() == ".json" and path.name[0] != ".")
     return {card.name: card for card in map(read_card, sorted(paths))}
 

@@ -19,28 +19,31 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from lib.a2a_framework.retention import KEPT_ROWS, Retention
+from lib.a2a_framework.retention import KEPT_ITEMS, Retention
 from lib.state import Database
 
 # A row with no task is the checkpoint. The others are what tasks have written since.
-SCHEMA = """
+HEAD = "task = '' AND namespace = ''"
+SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS checkpoints (
     thread TEXT NOT NULL, namespace TEXT NOT NULL, id TEXT NOT NULL, task TEXT NOT NULL,
     position INTEGER NOT NULL, format TEXT NOT NULL, body BLOB NOT NULL, updated INTEGER NOT NULL,
     PRIMARY KEY (thread, namespace, id, task, position)
 );
-CREATE INDEX IF NOT EXISTS checkpoints_by_age ON checkpoints (updated);
+CREATE INDEX IF NOT EXISTS threads_by_age ON checkpoints (updated) WHERE {HEAD};
 """
 
 
 class LatestCheckpoints(BaseCheckpointSaver[int]):
     """`types` are the classes in the graph's state, beyond those of LangChain and Python."""
 
-    def __init__(self, database: Database, types: Sequence[type] = (), kept_rows: int = KEPT_ROWS) -> None:
+    def __init__(
+        self, database: Database, types: Sequence[type] = (), kept_threads: int = KEPT_ITEMS
+    ) -> None:
         super().__init__(serde=JsonPlusSerializer(allowed_msgpack_modules=types))
         self._database = database
         database.create(SCHEMA)
-        self._retention = Retention(database, "checkpoints", kept_rows)
+        self._retention = Retention(database, "checkpoints", kept_threads, key="thread", head=HEAD)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         place = _place(config)

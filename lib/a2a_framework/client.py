@@ -24,6 +24,7 @@ from opentelemetry.propagate import inject
 from lib.a2a_framework.credentials import Headers, Keyring
 from lib.a2a_framework.discovery import Discovery, NoSuchAgent
 from lib.a2a_framework.replies import Reply
+from lib.a2a_framework.text import HALF_A_CHARACTER
 from lib.errors import WorkshopError
 from lib.identity import NotAuthenticated, SessionToken
 from lib.identity.client import IdentityClient, Unreachable, problem_from
@@ -127,12 +128,12 @@ class AgentClient:
             yield await self.get(session, agent_id, reply.task_id)
 
     async def get(self, session: SessionToken, agent_id: str, task_id: str) -> Reply:
-        request = GetTaskRequest(id=task_id)
+        request = _built(GetTaskRequest, id=task_id)
         task = await self._call(session, agent_id, lambda to, context: to.get_task(request, context=context))
         return Reply(agent_id, task)
 
     async def cancel(self, session: SessionToken, agent_id: str, task_id: str) -> Reply:
-        request = CancelTaskRequest(id=task_id)
+        request = _built(CancelTaskRequest, id=task_id)
         task = await self._call(
             session, agent_id, lambda to, context: to.cancel_task(request, context=context)
         )
@@ -140,7 +141,7 @@ class AgentClient:
 
     async def tasks(self, session: SessionToken, agent_id: str, context_id: str | None = None) -> list[Reply]:
         """The user's 50 latest tasks with this agent, newest first."""
-        request = ListTasksRequest(context_id=context_id, include_artifacts=True)
+        request = _built(ListTasksRequest, context_id=context_id, include_artifacts=True)
         page = await self._call(
             session, agent_id, lambda to, context: to.list_tasks(request, context=context)
         )
@@ -189,8 +190,15 @@ class AgentClient:
             raise A2ARequestFailed(f"{agent_id} answered: {error}") from None
 
 
+def _built(kind: Callable[..., T], **fields: Any) -> T:
+    try:
+        return kind(**fields)
+    except UnicodeEncodeError:
+        raise WorkshopError(HALF_A_CHARACTER) from None
+
+
 def _request(text: str, context_id: str | None, task_id: str | None) -> SendMessageRequest:
-    message = new_text_message(text, context_id=context_id, task_id=task_id, role=Role.ROLE_USER)
+    message = _built(new_text_message, text=text, context_id=context_id, task_id=task_id, role=Role.ROLE_USER)
     return SendMessageRequest(message=message)
 
 

@@ -6,24 +6,26 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from a2a.helpers import get_message_text, new_data_part, new_text_part
+from a2a.helpers import new_data_part, new_text_part
 from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.events import EventQueue
 from a2a.server.tasks import TaskUpdater
-from a2a.types import Message, Part, Task
+from a2a.types import Message, Part, Role, Task
 from langgraph.graph.state import CompiledStateGraph
 from pydantic_core import to_jsonable_python
 
-from lib.a2a_framework.approval import decision_in
+from lib.a2a_framework.approval import CHECK_FIRST, decision_in
 from lib.a2a_framework.checkpoints import LatestCheckpoints
 from lib.a2a_framework.replies import REPORT, Report, ToolUse
 from lib.a2a_framework.server import STATUS_ON_ARRIVAL
-from lib.a2a_framework.watch import task_for, updater_for
-from lib.errors import WorkshopError, listing
+from lib.a2a_framework.text import text_in
+from lib.a2a_framework.watch import AFTER_A_FAILURE, task_for, updater_for
+from lib.errors import WorkshopError
 from lib.identity import current_caller
 from lib.runs import Agent, Run, Step, ask, resume
 
 ASK_AGAIN = "Answer yes or no."
+NO_FILES = "This agent reads text and data, but no files. Send what the file says as text."
 
 Handler = Callable[[str], Any]
 
@@ -47,13 +49,16 @@ class HandlerExecutor(AgentExecutor):
             await self._go_on(context, context.current_task, updater)
         else:
             await event_queue.enqueue_event(task_for(context))
-            await self._begin(context.get_user_input(), updater)
+            await self._begin(context.message or Message(), updater)
 
     async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
         """There is nothing to undo: a graph changes nothing until it is approved."""
 
-    async def _begin(self, text: str, updater: TaskUpdater) -> None:
-        if not text.strip():
+    async def _begin(self, message: Message, updater: TaskUpdater) -> None:
+        if any(part.WhichOneof("content") in ("raw", "url") for part in message.parts):
+            await updater.reject(_saying(updater, NO_FILES))
+            return
+        if not (text := text_in(message)).strip():
             await updater.reject(_saying(updater, "The message holds no text. Say what you want done."))
             return
         await updater.start_work()
@@ -67,14 +72,14 @@ class HandlerExecutor(AgentExecutor):
     async def _go_on(self, context: RequestContext, task: Task, updater: TaskUpdater) -> None:
         # A yes that was sent before the question was asked, such as a second click, does not answer it.
         is_answer = context.call_context.state.get(STATUS_ON_ARRIVAL) == task.status
-        approve = decision_in(context.get_user_input()) if is_answer else None
+        approve = decision_in(text_in(context.message or Message())) if is_answer else None
         if approve is None:
             question = task.status.message.parts[0]
             await updater.requires_input(updater.new_agent_message([question, new_text_part(ASK_AGAIN)]))
             return
         await updater.start_work()
-        agent = await self._handle(get_message_text(task.history[0]))
-        await _GraphTask(agent, self._memory, updater).resume(approve)
+        agent = await self._handle(text_in(task.history[0]))
+        await _GraphTask(agent, self._memory, updater).resume(approve, _Approved(context, task, approve))
 
     async def _handle(self, text: str) -> Any:
         if inspect.iscoroutinefunction(self._handler):
@@ -82,6 +87,23 @@ class HandlerExecutor(AgentExecutor):
         # A plain function may block, and would hold up the whole stack.
         result = await asyncio.to_thread(self._handler, text)
         return await result if inspect.isawaitable(result) else result
+
+
+class _Approved:
+    """Keeps ready what a failure must say of the calls that the user has approved."""
+
+    def __init__(self, context: RequestContext, task: Task, approve: bool) -> None:
+        self._state = context.call_context.state
+        self._state[AFTER_A_FAILURE] = CHECK_FIRST if approve else ""
+        said = [*task.history, task.status.message]
+        self._questions = "\n".join(text_in(each) for each in said if each.role == Role.ROLE_AGENT)
+        self._ran: list[str] = []
+
+    def note(self, step: Step) -> None:
+        if not step.failed and f" {step.call}" in self._questions:
+            self._ran.append(step.call)
+            ran = " and ".join(self._ran)
+            self._state[AFTER_A_FAILURE] = f"What you approved had already run: {ran}. {CHECK_FIRST}"
 
 
 class _GraphTask:
@@ -96,7 +118,6 @@ class _GraphTask:
         self._memory = memory
         self._updater = updater
         self._user_id = caller.user_id
-        self._done: set[str] = set()
         self._thread = f"{caller.target}/task/{updater.task_id}"
         # Callers choose context ids, and the SDK does not keep them apart: the user must be in the key.
         self._conversation = f"{caller.user_id}/{caller.target}/context/{updater.context_id}"
@@ -108,19 +129,16 @@ class _GraphTask:
             await ask(self._agent, text, self._user_id, thread=self._thread, on_step=self._tell)
         )
 
-    async def resume(self, approve: bool) -> None:
-        try:
-            run = await resume(self._agent, approve, self._user_id, thread=self._thread, on_step=self._tell)
-        except WorkshopError as error:
-            if not self._done:
-                raise
-            # Told only that it failed, the user would ask for the same change a second time.
-            raise WorkshopError(f"{error} By then it had already run: {listing(self._done)}.") from None
-        await self._deliver(run)
+    async def resume(self, approve: bool, approved: _Approved) -> None:
+        async def tell(step: Step) -> None:
+            approved.note(step)
+            await self._tell(step)
+
+        await self._deliver(
+            await resume(self._agent, approve, self._user_id, thread=self._thread, on_step=tell)
+        )
 
     async def _tell(self, step: Step) -> None:
-        if not step.failed:
-            self._done.add(step.tool)
         progress = f"{step.tool} {'failed' if step.failed else 'answered'}."
         await self._updater.start_work(_saying(self._updater, progress))
 
@@ -130,11 +148,13 @@ class _GraphTask:
         if run.approval:
             await updater.requires_input(_saying(updater, run.answer))
         elif run.cut_short:
-            await updater.failed(_saying(updater, run.answer))
+            raise WorkshopError(run.answer)
         else:
             await self._memory.acopy_thread(self._copy, self._conversation)
             await self._memory.adelete_thread(self._copy)
-            await updater.add_artifact([new_text_part(run.answer)], name="answer")
+            await updater.add_artifact(
+                [new_text_part("\n\n".join([*run.refusals, run.answer]))], name="answer"
+            )
             await updater.complete(_saying(updater, " ".join(run.caveats)) if run.caveats else None)
 
 

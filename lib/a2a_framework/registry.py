@@ -6,7 +6,7 @@ Registering imports no SDK. That waits for the first request.
 from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from starlette.requests import Request
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from a2a.types import AgentCard
 
     from lib.a2a_framework.checkpoints import LatestCheckpoints
+    from lib.a2a_framework.server import AgentServer
     from lib.a2a_framework.store import TaskTable
 
 
@@ -56,6 +57,9 @@ class AgentRegistry:
         self._prepare = prepare
         self._identity = host.identity
         self._entries: dict[str, _Entry] = {}
+        self._servers: dict[str, AgentServer] = {}
+        # A cell that is run again gets the secret that it had, so that they do not pile up.
+        self._actor_secret = cache(self._identity.delegation.register_actor)
         host.mount(AGENTS_PATH, self._listing_app)
 
     def register(self, card: Card, agent: object, servers: Iterable[str] = ()) -> str:
@@ -65,7 +69,11 @@ class AgentRegistry:
                 "An agent is an AgentExecutor object, a LangGraph agent, or a function of one text. "
                 f"{card.name} was given {agent!r:.80}."
             )
-        entry = _Entry(card, agent, self._identity.delegation.register_actor(card.name, servers), self._host)
+        if hasattr(agent, "astream"):
+            from lib.a2a_framework.borrowing import refuse_borrowed_rights
+
+            refuse_borrowed_rights(card.name, agent)
+        entry = _Entry(card, agent, self._actor_secret(card.name, frozenset(servers)), self._host)
         url = self._host.guard(Target(card.name, "agent", card.path, card.scheme), lambda: self._app(entry))
         self._host.mount(f"{card.path}/.well-known", lambda: self._card_app(entry))
         self._entries[card.name] = entry
@@ -87,16 +95,19 @@ class AgentRegistry:
 
         return RenewingToken(exchange)
 
-    def _app(self, entry: _Entry) -> AbstractAsyncContextManager[ASGIApp]:
+    def _app(self, entry: _Entry) -> ASGIApp | AbstractAsyncContextManager[ASGIApp]:
         from lib.a2a_framework.executor import as_executor
-        from lib.a2a_framework.server import running
+        from lib.a2a_framework.server import AgentServer
         from lib.a2a_framework.store import SqliteTaskStore
-        from lib.a2a_framework.watch import Watched
 
         self._prepare()
-        executor = Watched(as_executor(entry.agent, self._memory), self._identity)
-        store = SqliteTaskStore(self._tasks, entry.card.name, self._identity.audit)
-        return running(entry.signed_card, entry.card.path, executor, store)
+        name, executor = entry.card.name, as_executor(entry.agent, self._memory)
+        if server := self._servers.get(name):
+            server.replace(entry.signed_card, executor)
+            return server.app
+        store = SqliteTaskStore(self._tasks, name, self._identity.audit)
+        self._servers[name] = AgentServer(entry.signed_card, entry.card.path, executor, store, self._identity)
+        return self._servers[name].running()
 
     def _card_app(self, entry: _Entry) -> ASGIApp:
         from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, VERSION_HEADER

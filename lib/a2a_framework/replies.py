@@ -9,6 +9,8 @@ from a2a.server.tasks.task_manager import append_artifact_to_task
 from a2a.types import Artifact, StreamResponse, Task, TaskState, TaskStatus
 from pydantic import BaseModel, ValidationError
 
+from lib.a2a_framework.text import with_whole_numbers
+
 REPORT = "report"
 
 
@@ -25,6 +27,7 @@ class Report(BaseModel):
     steps: list[ToolUse]
     unsupported: list[str]
     caveats: list[str]
+    refusals: list[str] = []
     model: str
     by_stand_in: bool
     model_calls: int
@@ -74,7 +77,7 @@ class Reply:
     def data(self) -> Any:
         """The last structured part of the artifacts, or None."""
         parts = get_data_parts([part for artifact in self.task.artifacts for part in artifact.parts])
-        return _with_whole_numbers(parts[-1]) if parts else None
+        return with_whole_numbers(parts[-1]) if parts else None
 
     @property
     def report(self) -> Report | None:
@@ -97,12 +100,3 @@ class Reply:
             task.status.CopyFrom(TaskStatus(state=TaskState.TASK_STATE_COMPLETED))
             task.artifacts.append(Artifact(parts=event.message.parts))
         return Reply(self.agent_id, task)
-
-
-def _with_whole_numbers(value: Any) -> Any:
-    """Protobuf carries every JSON number as a float."""
-    if isinstance(value, dict):
-        return {key: _with_whole_numbers(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_with_whole_numbers(each) for each in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -3,9 +3,11 @@
 The SDK does not enforce a card's security schemes, so the app goes behind a `Guard`.
 """
 
+import json
 import logging
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import Any
 
 from a2a.plugins import SequentialPluginManager
 from a2a.plugins.otel import OpenTelemetryPlugin
@@ -16,9 +18,14 @@ from a2a.server.routes import create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import TaskStore
 from a2a.types import AgentCard, SendMessageRequest, Task
 from a2a.utils.errors import InvalidParamsError
+from starlette.requests import Request
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
+from lib.a2a_framework.text import HALF_A_CHARACTER
+from lib.a2a_framework.watch import Watched
+from lib.identity import Identity
+from lib.web.problems import Problem
 from lib.web.routing import app_of
 
 MAX_MESSAGE_BYTES = 512 * 1024
@@ -29,27 +36,56 @@ STATUS_ON_ARRIVAL = "status on arrival"
 
 # It warns of its own shutdown, twice for each task that is open when a stack stops.
 logging.getLogger("a2a.server.events.event_queue_v2").setLevel(logging.ERROR)
-
-
-@asynccontextmanager
-async def running(
-    card: AgentCard, path: str, executor: AgentExecutor, store: TaskStore
-) -> AsyncIterator[ASGIApp]:
-    handler = DefaultRequestHandler(
-        executor,
-        store,
-        card,
-        request_context_builder=_Arrivals(store),
-        interrupted_task_timeout=WAITING_SECONDS,
-        plugins=SequentialPluginManager(OpenTelemetryPlugin()),
+# These log a traceback for a caller's malformed request, which the caller is told about anyway.
+for name in ("a2a.server.routes.jsonrpc_dispatcher", "a2a.compat.v0_3.jsonrpc_adapter"):
+    logging.getLogger(name).addFilter(
+        lambda record: not str(record.msg).startswith(("Failed to validate", "Failed to parse"))
     )
-    routes = [
-        *create_jsonrpc_routes(handler, path, enable_v0_3_compat=True),
-        *create_rest_routes(handler, path_prefix=path, enable_v0_3_compat=True),
-    ]
-    async with aclosing(handler):
+
+
+class AgentServer(DefaultRequestHandler):
+    """All that is served under one name. It outlives a replaced agent, whose tasks it can still cancel."""
+
+    def __init__(
+        self, card: AgentCard, path: str, executor: AgentExecutor, store: TaskStore, identity: Identity
+    ) -> None:
+        self._watched = Watched(executor, identity)
+        super().__init__(
+            self._watched,
+            store,
+            card,
+            request_context_builder=_Arrivals(store),
+            interrupted_task_timeout=WAITING_SECONDS,
+            plugins=SequentialPluginManager(OpenTelemetryPlugin()),
+        )
+        routes = [
+            *create_jsonrpc_routes(self, path, enable_v0_3_compat=True),
+            *create_rest_routes(self, path_prefix=path, enable_v0_3_compat=True),
+        ]
         # The one that is no Route serves tenants, of which we have none.
-        yield app_of(*(route for route in routes if isinstance(route, Route)))
+        self.app = app_of(*(_with_whole_characters(route) for route in routes if isinstance(route, Route)))
+
+    def replace(self, card: AgentCard, executor: AgentExecutor) -> None:
+        self._agent_card, self._watched.executor = card, executor
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[ASGIApp]:
+        async with aclosing(self):
+            yield self.app
+
+
+def _with_whole_characters(route: Route) -> Route:
+    """JSON can spell half of a character. The SDK can neither store one, nor repeat one in its error."""
+
+    async def endpoint(request: Request) -> Any:
+        with suppress(ValueError):  # What is no JSON at all, the SDK refuses in its own words.
+            try:
+                json.dumps(await request.json(), ensure_ascii=False).encode()
+            except UnicodeEncodeError:
+                raise Problem(HALF_A_CHARACTER) from None
+        return await route.endpoint(request)
+
+    return Route(route.path, endpoint, methods=route.methods)
 
 
 class _Arrivals(RequestContextBuilder):

@@ -23,15 +23,21 @@ TASK_SECONDS = 3600
 TASKS_PER_USER = 256
 OWN_FAULT = "The agent failed on an error of its own. The server's log has the details."
 NO_ENDING = "The agent returned without finishing its task. It must end with complete() or the like."
+# The key in a request's state under which an executor may leave words to add if the task fails.
+AFTER_A_FAILURE = "after a failure"
 
 logger = logging.getLogger(__name__)
 
 
 class Watched(AgentExecutor):
-    """However `executor` ends, its task is not left working, and its exception's text stays on the server."""
+    """However `executor` ends, its task is not left working, and its exception's text stays on the server.
+
+    `executor` may be replaced. Work that has begun stays with the one that began it.
+    """
 
     def __init__(self, executor: AgentExecutor, identity: Identity) -> None:
-        self._executor = executor
+        self.executor = executor
+        self._at_work: dict[str | None, AgentExecutor] = {}
         self._identity = identity
         self._running: Counter[str] = Counter()
 
@@ -52,11 +58,12 @@ class Watched(AgentExecutor):
 
     async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
         """Every task can be cancelled: the SDK stops `execute` whatever the executor does here."""
+        executor = self._at_work.get(context.task_id, self.executor)
         try:
-            await self._executor.cancel(context, event_queue)
+            await executor.cancel(context, event_queue)
         except (NotImplementedError, UnsupportedOperationError):
             logger.debug("The executor has nothing to do on a cancel.")
-        except Exception:
+        except (Exception, asyncio.CancelledError, SystemExit):
             _log_failure()
         await updater_for(context, event_queue).cancel()
 
@@ -66,16 +73,21 @@ class Watched(AgentExecutor):
             raise WorkshopError(f"{user_id} has {TASKS_PER_USER} tasks running here. Wait, or cancel some.")
         self._running[user_id] += 1
         deadline = time.monotonic() + TASK_SECONDS
-        work = asyncio.create_task(self._executor.execute(context, events))
+        executor = self._at_work[context.task_id] = self.executor
+        work = asyncio.create_task(executor.execute(context, events))
         try:
             while not (await asyncio.wait([work], timeout=RECHECK_SECONDS))[0]:
                 events.recheck()
                 if time.monotonic() > deadline:
                     raise WorkshopError(f"The task ran past the limit of {TASK_SECONDS:g} s.")
-            work.result()
         finally:
             self._running[user_id] -= 1
+            del self._at_work[context.task_id]
             work.cancel()
+        try:
+            work.result()
+        except asyncio.CancelledError as error:
+            raise RuntimeError("The agent cancelled its own work.") from error
 
 
 class _CheckedEvents(EventQueue):
@@ -109,6 +121,7 @@ class _CheckedEvents(EventQueue):
             return
         if not self._has_task:
             await self._queue.enqueue_event(task_for(self._context))
+        reason = f"{reason} {self._context.call_context.state.get(AFTER_A_FAILURE, '')}".strip()
         updater = updater_for(self._context, self._queue)
         await updater.failed(updater.new_agent_message([new_text_part(reason)]))
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lib.a2a_framework.approval import decision_in
 from lib.commands.login import Password, User
 from lib.console import note, say
 from lib.errors import WorkshopError
@@ -40,7 +41,7 @@ async def _ask_analyst(stack: "Stack", session: "SessionToken", question: str) -
     from lib.agent_builder import build_analytics_agent
 
     def report(step: runs.Step) -> None:
-        note(f"{'Failed' if step.failed else 'Called'}: {runs.PendingCall(step.tool, step.arguments)}")
+        note(f"{'Failed' if step.failed else 'Called'}: {step.call}")
 
     connection, skills = stack.connect(session), stack.skills_for(session)
     agent = await build_analytics_agent(connection, stack.chat_model(), skills=skills)
@@ -55,7 +56,7 @@ async def _ask_supervisor(stack: "Stack", session: "SessionToken", question: str
         note(f"{outcome.approval.agent_id} asks: {outcome.approval.answer} [y/N]")
         if not (reply := sys.stdin.readline()):
             raise WorkshopError("There was no answer to that question, so the change was not made.")
-        outcome = await supervisor.approve(session, reply.strip().lower() in ("y", "yes"))
+        outcome = await supervisor.approve(session, decision_in(reply) is True)
     for delegation in outcome.delegations:
         note(f"Asked {delegation.agent_id} ({delegation.state}): {delegation.request}")
     _show(outcome.answer, outcome.caveats)

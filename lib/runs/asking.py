@@ -28,7 +28,8 @@ from lib.runs.guardrails import (
     with_broken_calls_answered,
     with_every_call_answered,
 )
-from lib.runs.record import PendingCall, Run, Step
+from lib.runs.inputs import check_decision, check_text
+from lib.runs.record import EMPTY, NOT_APPROVED, PendingCall, Run, Step
 from lib.runs.recorder import Recorder
 
 MAX_QUESTION_CHARACTERS = 1_000_000
@@ -52,8 +53,7 @@ async def ask(
 
     `on_step`, plain or async, hears of each tool call when its result is in.
     """
-    if not isinstance(question, str) or not question.strip() or len(question) > MAX_QUESTION_CHARACTERS:
-        raise WorkshopError(f"A question is a text of 1 to {MAX_QUESTION_CHARACTERS:,} characters.")
+    check_text(question, "A question", MAX_QUESTION_CHARACTERS)
     question = redact(question)
     turn = _Turn(agent, user, thread, on_step)
     if thread is not None:
@@ -70,8 +70,7 @@ async def resume(
     on_step: OnStep | None = None,
 ) -> Run:
     """Say yes or no to all of `run.approval`, on `run.thread`. The new run holds the whole turn's steps."""
-    if not isinstance(approve, bool):
-        raise WorkshopError(f"Approve with True or refuse with False, not with {approve!r:.40}.")
+    check_decision(approve)
     turn = _Turn(agent, user, thread, on_step)
     pauses = await turn.recall()
     if not pauses:
@@ -216,7 +215,7 @@ def _vouched_for(messages: Sequence[AnyMessage]) -> Iterator[str]:
 def _in_place_of_an_answer(pending: list[PendingCall], cut_short: bool) -> str:
     if pending:
         return f"Do you approve {' and '.join(map(str, pending))}?"
-    return STEP_LIMIT if cut_short else "The model gave an empty answer. Ask again, or try another model."
+    return STEP_LIMIT if cut_short else EMPTY
 
 
 # HumanInTheLoopMiddleware pauses once for each call or, by default, once for a batch of them.
@@ -231,6 +230,6 @@ def _pending_calls(pause: Interrupt) -> list[PendingCall]:
 
 
 def _decision(pause: Interrupt, approve: bool) -> dict[str, Any]:
-    decision = {"type": "approve" if approve else "reject"}
+    decision = {"type": "approve"} if approve else {"type": "reject", "message": NOT_APPROVED}
     batch = pause.value.get("action_requests")
     return {"decisions": [decision] * len(batch)} if batch else decision

@@ -7,6 +7,8 @@ from typing import Any, Literal
 NO_DATA = "No tool gave the model anything, so this answer rests on no data."
 BY_STAND_IN = "The offline stand-in gave this answer. It follows simple rules and is not a language model."
 CUT_SHORT = "The run ended at the step limit, so its work is not complete."
+EMPTY = "The model gave an empty answer. Ask again, or try another model."
+NOT_APPROVED = "It was not approved, so it was not done. Do not try it again unless asked to."
 FIGURES_SHOWN = 8
 
 SpanKind = Literal["agent", "model", "tool"]
@@ -20,6 +22,10 @@ class Step:
     arguments: dict[str, Any]
     result: str
     failed: bool = False
+
+    @property
+    def call(self) -> str:
+        return str(PendingCall(self.tool, self.arguments))
 
 
 @dataclass(frozen=True)
@@ -64,8 +70,17 @@ class Run:
     thread: str | None = None
 
     @property
+    def refusals(self) -> list[str]:
+        """A sentence for each call that the user said no to. The model may well claim that it was made."""
+        refused = {step.call: step.failed and NOT_APPROVED in step.result for step in self.steps}
+        made = {step.call for step in self.steps if not step.failed}
+        calls = [f"A repeat of {call}" if call in made else call for call, was in refused.items() if was]
+        return [f"{call} was not approved, so it was not done." for call in calls]
+
+    @property
     def caveats(self) -> list[str]:
         said = {
+            **dict.fromkeys(self.refusals, True),
             CUT_SHORT: self.cut_short,
             NO_DATA: self.without_data,
             figures_caveat(self.unsupported): bool(self.unsupported),

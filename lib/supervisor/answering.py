@@ -8,13 +8,11 @@ from langchain_core.messages import AIMessage
 from lib.figures import figures_in, unsupported
 from lib.models.chat import is_stand_in, model_label
 from lib.runs.guardrails import this_turn
-from lib.runs.record import BY_STAND_IN, figures_caveat
+from lib.runs.record import BY_STAND_IN, EMPTY, figures_caveat
 from lib.supervisor.evidence import marked
 from lib.supervisor.outcome import Delegation, Missing, Outcome
 from lib.supervisor.planning import section_of
 from lib.supervisor.state import State, in_state, sources_of
-
-EMPTY = "The model gave an empty answer. Ask again, or try another model."
 
 
 def without_agents(user_id: str, question: str) -> Outcome:
@@ -32,10 +30,11 @@ def outcome_of(state: State, user_id: str, model: BaseChatModel, notes: list[str
     by_stand_in = is_stand_in(model) or any(report.by_stand_in for report in reports)
     missing = _missing(state)
     approval = next(iter(in_state(state, "input-required")), None)
-    body = _body(state)
+    refusals = [refusal for report in reports for refusal in report.refusals]
+    body = _body(state, refusals)
     doubtful = unsupported(body, sources_of(state))
     question = f"{approval.agent_id} asks: {approval.answer}" if approval else ""
-    paragraphs = [marked(body, doubtful), *map(str, missing), question]
+    paragraphs = [*refusals, marked(body, doubtful), *map(str, missing), question]
     caveats = [*notes, figures_caveat(doubtful) if doubtful else "", BY_STAND_IN if by_stand_in else ""]
     return Outcome(
         user_id=user_id,
@@ -60,7 +59,7 @@ def _missing(state: State) -> list[Missing]:
     return [*parts, Missing("the rest of the request", None, state["stopped"])] if state["stopped"] else parts
 
 
-def _body(state: State) -> str:
+def _body(state: State, refusals: list[str]) -> str:
     """The model's closing words, then any result that they pass over."""
     last = state["messages"][-1]
     closing = last.text.strip() if isinstance(last, AIMessage) and not last.tool_calls else ""
@@ -68,7 +67,10 @@ def _body(state: State) -> str:
         if each.missing:  # It is said once, at the end, whether or not the model repeats it.
             closing = closing.replace(f"{section_of(each)}\n\n", "").replace(section_of(each), "").strip()
     results = [each for each in in_state(state, "completed") if not closing or _is_left_out(each, closing)]
-    return "\n\n".join(filter(None, [closing, *map(section_of, results)]))
+    body = "\n\n".join(filter(None, [closing, *map(section_of, results)]))
+    for refusal in refusals:  # These too are said once, at the start.
+        body = body.replace(f"{refusal}\n\n", "").replace(refusal, "")
+    return body
 
 
 def _is_left_out(result: Delegation, closing: str) -> bool:

@@ -89,8 +89,6 @@ class _Attempt:
                 return await asyncio.shield(following)
         except TimeoutError:
             reason = f"{agent_id} did not finish within {seconds:.3g} s, so its task was cancelled."
-            if self._part.state == "answered":
-                reason += " It had your answer by then: check what it did before you ask again."
             return replace(self._part, state="timed-out", answer=reason)
         except NotAuthenticated:
             raise  # The session has ended, and with it the right to the other parts' results.

@@ -11,6 +11,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import Overwrite, Send, interrupt
 
+from lib.a2a_framework.approval import decision_in
 from lib.a2a_framework.checkpoints import LatestCheckpoints
 from lib.a2a_framework.replies import Report, ToolUse
 from lib.runs.guardrails import last_turns
@@ -68,7 +69,9 @@ async def dispatch(state: State) -> None:
 async def ask_user(state: State) -> State:
     """Only the user answers an agent's question. The model has no tool with which it could."""
     waiting = in_state(state, "input-required")[0]
-    return {"delegations": [replace(waiting, state="answered", answer=interrupt(waiting.answer))]}
+    answer = interrupt(waiting.answer)
+    approved = waiting.approved or decision_in(answer) is not False
+    return {"delegations": [replace(waiting, state="answered", answer=answer, approved=approved)]}
 
 
 async def _after_discovery(state: State) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from lib.a2a_framework.approval import CHECK_FIRST
 from lib.a2a_framework.replies import Report
 
 
@@ -12,6 +13,7 @@ class Delegation:
     `state` is its task's, or "timed-out", or "refused". Inside the graph it may also be "planned",
     "answered" (by the user) or "skipped". `answer` is the agent's answer or question, or why there is none.
     `material` names the agents whose results went with it. `start` is in seconds since the request came.
+    `approved` says that the user has answered one of its questions with anything but a no.
     """
 
     agent_id: str
@@ -24,6 +26,7 @@ class Delegation:
     seconds: float = 0
     report: Report | None = field(default=None, repr=False)
     sources: list[str] = field(default_factory=list, repr=False)
+    approved: bool = False
 
     @property
     def key(self) -> tuple[str, str]:
@@ -37,7 +40,10 @@ class Delegation:
     def missing(self) -> "Missing | None":
         if self.state in ("planned", "answered", "input-required", "completed"):
             return None
-        return Missing(self.request, self.agent_id, self.answer or f"The task ended as {self.state}.")
+        reason = self.answer or f"The task ended as {self.state}."
+        if self.approved and CHECK_FIRST not in reason:
+            reason += f" {CHECK_FIRST}"
+        return Missing(self.request, self.agent_id, reason, begun=self.approved)
 
 
 @dataclass(frozen=True)
@@ -47,9 +53,11 @@ class Missing:
     request: str
     agent_id: str | None
     reason: str
+    begun: bool = False
 
     def __str__(self) -> str:
-        return f"Not done: “{' '.join(self.request.split()):.300}”. {self.reason}"
+        verdict = "Not finished" if self.begun else "Not done"
+        return f"{verdict}: “{' '.join(self.request.split()):.300}”. {self.reason}"
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,12 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
 from lib import tracing
-from lib.a2a_framework.approval import decision_in
+from lib.a2a_framework.approval import CHECK_FIRST, decision_in
 from lib.a2a_framework.client import AgentClient
 from lib.errors import WorkshopError
-from lib.identity import SessionToken
+from lib.identity import NotAuthenticated, SessionToken
 from lib.identity.client import claims_of
+from lib.runs.inputs import check_decision, check_text
 from lib.settings import load_settings
 from lib.supervisor.answering import outcome_of, without_agents
 from lib.supervisor.delegating import withdraw
@@ -23,7 +24,8 @@ from lib.supervisor.graph import build_graph
 from lib.supervisor.outcome import Outcome
 from lib.supervisor.state import Context, State, in_state
 
-MAX_QUESTION_CHARACTERS = 100_000
+MAX_REQUEST_CHARACTERS = 100_000
+MAX_THREAD_CHARACTERS = 200
 # Time is counted in the setting MODEL_TIMEOUT, so one change makes room for a slow model everywhere.
 MODEL_TIMEOUTS_PER_DELEGATION = 5
 DELEGATIONS_PER_REQUEST = 3
@@ -49,18 +51,17 @@ class Supervisor:
 
     async def ask(self, session: SessionToken, text: str, *, thread: str = "main") -> Outcome:
         """While an approval waits, a plain yes or no answers it, and any other request withdraws it."""
-        if not isinstance(text, str) or not text.strip() or len(text) > MAX_QUESTION_CHARACTERS:
-            raise WorkshopError(f"A request is a text of 1 to {MAX_QUESTION_CHARACTERS:,} characters.")
+        check_text(text, "A request", MAX_REQUEST_CHARACTERS)
         return await self._client.loop.call(self._take_turn(session, thread, text, only_answers=False))
 
     async def approve(self, session: SessionToken, yes: bool = True, *, thread: str = "main") -> Outcome:
         """Answer `outcome.approval`, and go on with the request."""
-        if not isinstance(yes, bool):
-            raise WorkshopError(f"Approve with True or refuse with False, not with {yes!r:.40}.")
+        check_decision(yes)
         answer = "yes" if yes else "no"
         return await self._client.loop.call(self._take_turn(session, thread, answer, only_answers=True))
 
     async def _take_turn(self, session: SessionToken, thread: str, text: str, only_answers: bool) -> Outcome:
+        check_text(str(thread), "A thread's name", MAX_THREAD_CHARACTERS)
         session = await self._verified(session)
         thread_id = f"{session.user_id}/{thread}"
         config: RunnableConfig = {"configurable": {"thread_id": thread_id}}
@@ -71,18 +72,23 @@ class Supervisor:
         async with turn:
             context = self._context(session)
             start, notes = await self._opening(text, only_answers, config, context)
-            with tracing.span(
-                "supervisor", user_id=session.user_id, thread=thread, kind="agent", input=text
-            ) as span:
-                config["callbacks"] = tracing.callbacks()
-                state: Any = await self.graph.ainvoke(start, config, context=context, durability="exit")
-                outcome = (
-                    outcome_of(state, session.user_id, context.model, notes)
-                    if state["offers"]
-                    else without_agents(session.user_id, text)
-                )
-                span.update(output=outcome.answer)
-        await self._verified(session)  # A logout while the model wrote its answer counts too.
+            try:
+                with tracing.span(
+                    "supervisor", user_id=session.user_id, thread=thread, kind="agent", input=text
+                ) as span:
+                    config["callbacks"] = tracing.callbacks()
+                    state: Any = await self.graph.ainvoke(start, config, context=context, durability="exit")
+                    outcome = (
+                        outcome_of(state, session.user_id, context.model, notes)
+                        if state["offers"]
+                        else without_agents(session.user_id, text)
+                    )
+                    span.update(output=outcome.answer)
+                await self._verified(session)  # A logout while the model wrote its answer counts too.
+            except NotAuthenticated as ended:
+                if isinstance(start, Command) and decision_in(text) is not False:
+                    raise NotAuthenticated(f"{ended} {CHECK_FIRST}", code=ended.code) from None
+                raise
         return outcome
 
     async def _verified(self, session: SessionToken) -> SessionToken:
@@ -110,7 +116,10 @@ class Supervisor:
             )
         await asyncio.gather(*(withdraw(part, context) for part in waiting))
         return {"question": text}, [
-            f"“{part.request}” was not approved, so it was withdrawn." for part in waiting
+            f"The rest of “{part.request}” was withdrawn. {CHECK_FIRST}"
+            if part.approved
+            else f"“{part.request}” was not approved, so it was withdrawn."
+            for part in waiting
         ]
 
     def _context(self, session: SessionToken) -> Context:

@@ -92,3 +92,8 @@ def test_a_card_made_in_a_cell_needs_a_known_scheme():
         agent_card("mine", "Mine.", scheme="basic")
     with pytest.raises(CardError, match="securitySchemes: Field required"):
         checked_card({"name": "mine", "description": "Mine."})
+
+
+def test_a_missing_folder_of_cards_is_named(tmp_path):
+    with pytest.raises(CardError, match="agent_cards is missing"):
+        read_cards(tmp_path / "agent_cards")

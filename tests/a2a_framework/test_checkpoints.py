@@ -46,3 +46,21 @@ async def test_a_long_conversation_takes_one_row():
         state = await graph.ainvoke({"lines": ["ping"]}, THREAD)
     assert state["lines"] == ["ping", "pong"] * 20
     assert database.one("SELECT count(*) FROM checkpoints WHERE task = ''") == (1,)
+
+
+async def test_the_newest_conversations_are_kept_whole_however_many_rows_they_take():
+    async def work(state):
+        return {"lines": ["worked"]}
+
+    async def wait(state):
+        return {"lines": [interrupt("Well?")]}
+
+    database = Database()
+    graph = graph_on(database, work, wait)
+    for thread in "abc":
+        await graph.ainvoke({"lines": []}, {"configurable": {"thread_id": thread}})
+    rows = "SELECT thread, count(*) FROM checkpoints GROUP BY thread ORDER BY thread"
+    _, *newest = database.all(rows)
+    graph.checkpointer = LatestCheckpoints(database, (), 3)
+    await graph.ainvoke({"lines": []}, {"configurable": {"thread_id": "d"}})
+    assert database.all(rows)[:-1] == newest

@@ -79,3 +79,17 @@ async def test_a_stack_that_stops_during_a_call_gives_one_readable_error(stack, 
     await asyncio.to_thread(stack.stop)
     with pytest.raises(WorkshopError, match="stack has stopped"):
         await asyncio.wait_for(call, PATIENCE)
+
+
+async def test_half_a_character_is_refused_before_it_is_sent(client, duc, echo):
+    half = "\ud83d"
+    for call in [
+        client.send(duc, "echo", half),
+        client.send(duc, "echo", "hi", context_id=half),
+        anext(client.stream(duc, "echo", half)),
+        client.get(duc, "echo", half),
+        client.cancel(duc, "echo", half),
+        client.tasks(duc, "echo", half),
+    ]:
+        with pytest.raises(WorkshopError, match="half of a character"):
+            await call

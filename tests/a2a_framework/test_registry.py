@@ -1,15 +1,20 @@
+import gc
+import weakref
+
 import pytest
 from a2a.helpers import new_task_from_user_message, new_text_message, new_text_part
 from a2a.server.agent_execution import AgentExecutor
 from a2a.server.tasks import TaskUpdater
 from a2a.types import AgentCard, AgentSkill, APIKeySecurityScheme, SecurityScheme
 from langchain.agents import create_agent
+from langgraph.graph import START, MessagesState, StateGraph
 
+from lib.agent_builder import build_analytics_agent
 from lib.errors import WorkshopError
 from lib.identity import AccessDenied, current_caller
 from lib.identity.client import bearer
 from lib.stack import ANALYTICS
-from tests.support.agents import serve
+from tests.support.agents import Gate, serve, until
 
 
 class Shouter(AgentExecutor):
@@ -122,3 +127,45 @@ async def test_an_unregistered_agent_is_neither_listed_nor_served(stack, http, c
     assert http.get("/a2a/echo/.well-known/agent-card.json").status_code == 404
     with pytest.raises(WorkshopError, match="No agent named echo"):
         await client.send(duc, "echo", "hi")
+
+
+async def test_a_ready_graph_that_holds_one_users_connection_is_refused(stack, http, duc):
+    connection = stack.connect(duc)
+
+    async def count() -> dict:
+        """Count the orders."""
+        return await connection.call("execute_sql", query="SELECT count(*) FROM orders")
+
+    built = await build_analytics_agent(connection, stack.chat_model())
+    nested = StateGraph(MessagesState).add_node("inner", built).add_edge(START, "inner").compile()
+    for graph in built, nested, create_agent(stack.chat_model(), [count]):
+        with pytest.raises(WorkshopError, match=r"(?s)one user's connection.*stack\.agents\.connect"):
+            serve(stack, "mine", graph)
+    assert http.get("/a2a/mine/.well-known/agent-card.json").status_code == 404
+
+
+async def test_a_task_of_a_replaced_agent_can_be_finished_or_cancelled(stack, client, duc):
+    kept, dropped = Gate(), Gate()
+    tasks = []
+    for gate in kept, dropped:
+        serve(stack, "mine", gate.work)
+        tasks.append(await client.send(duc, "mine", "go", wait=False))
+        await until(gate.entered.is_set)
+    serve(stack, "mine", str.upper)
+    assert (await client.cancel(duc, "mine", tasks[1].task_id)).state == "canceled"
+    await until(dropped.left.is_set)
+    assert (await client.get(duc, "mine", tasks[0].task_id)).is_running
+    kept.opened.set()
+    await until(kept.left.is_set)
+
+
+async def test_registering_again_and_again_leaves_nothing_behind(stack, client, duc):
+    alive = weakref.WeakSet()
+    actors = []
+    for _ in range(4):
+        alive.add(agent := Shouter())
+        serve(stack, "mine", agent)
+        await client.send(duc, "mine", "hi")
+        actors.append(len(stack.identity.delegation._actors))
+    gc.collect()
+    assert (list(alive), len(set(actors))) == ([agent], 1)

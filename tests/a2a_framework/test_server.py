@@ -1,3 +1,5 @@
+import json
+
 import httpx2
 import pytest
 from a2a.client import ClientConfig, ClientFactory
@@ -116,3 +118,47 @@ async def test_a_message_past_the_limits_or_without_text_is_refused(client, duc)
     with pytest.raises(A2ARequestFailed, match="context id is longer"):
         await client.send(duc, "echo", "hi", context_id="x" * 201)
     assert (await client.send(duc, "echo", " ")).state == "rejected"
+
+
+async def test_half_a_character_anywhere_in_a_request_is_a_bad_request(http, client, duc, caplog):
+    headers = {"A2A-Version": "1.0", **await client.headers(duc, "echo")}
+    call = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": message("hi")}
+    for path, body in [
+        ("", call | {"id": "\ud83d"}),
+        ("", call | {"params": message("\ud83d")}),
+        ("/message:send", message("\ud83d")),
+    ]:
+        response = http.post(f"/a2a/echo{path}", content=json.dumps(body), headers=headers)
+        assert (response.status_code, "half of a character" in response.text) == (400, True)
+    assert "Traceback" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("version", "body", "code"),
+    [
+        ("1.0", "{oops", -32700),
+        ("1.0", '{"hello": 1}', -32600),
+        ("1.0", '{"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": 5}}', -32602),
+        ("0.3", '{"jsonrpc": "2.0", "id": 1, "method": "message/send", "params": {}}', -32602),
+    ],
+)
+async def test_a_malformed_call_gets_its_code_and_no_traceback(
+    http, client, duc, caplog, version, body, code
+):
+    headers = {"A2A-Version": version, **await client.headers(duc, "echo")}
+    assert http.post("/a2a/echo", content=body, headers=headers).json()["error"]["code"] == code
+    assert "Traceback" not in caplog.text
+
+
+async def test_data_beside_a_text_reaches_the_agent_and_a_file_is_refused(http, client, duc):
+    headers = await client.headers(duc, "echo")
+
+    def send(part):
+        params = message("", parts=[{"text": "Order"}, part])
+        return rpc(http, "echo", headers, "SendMessage", params).json()["result"]["task"]
+
+    (answer,) = send({"data": {"city": "Huế", "units": 5}})["artifacts"][0]["parts"]
+    text, data = answer["text"].split("\n")
+    assert (text, json.loads(data), "5.0" in data) == ("You said: Order", {"city": "Huế", "units": 5}, False)
+    status = send({"raw": "aGk=", "filename": "order.txt"})["status"]
+    assert (status["state"], "no files" in str(status)) == ("TASK_STATE_REJECTED", True)

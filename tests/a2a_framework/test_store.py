@@ -85,13 +85,13 @@ async def test_opening_the_table_fails_running_tasks_and_leaves_the_others():
     assert (waiting.state, done.state) == (WAITING, DONE)
 
 
-@pytest.mark.parametrize(("kept_rows", "left"), [(10, ["0", "1", "2"]), (2, ["0", "1"])])
-async def test_old_and_surplus_tasks_are_swept(kept_rows, left):
+@pytest.mark.parametrize(("kept", "left"), [(10, ["0", "1", "2"]), (2, ["0", "1"])])
+async def test_old_and_surplus_tasks_are_swept(kept, left):
     database = Database()
     store = store_on(database)
     for age in (0, 1, 2, KEPT_SECONDS + 1):
         await store.save(task(age, age=age), AN)
-    Retention(database, "tasks", kept_rows).sweep_if_due()
+    Retention(database, "tasks", kept).sweep_if_due()
     assert [each.id for each in (await pages(store))[0].tasks] == left
 
 

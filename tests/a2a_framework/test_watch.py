@@ -1,4 +1,5 @@
 import asyncio
+import sys
 
 import pytest
 from a2a.server.agent_execution import AgentExecutor
@@ -90,3 +91,39 @@ async def test_one_user_cannot_start_tasks_without_end(client, duc, login, gate,
     await client.cancel(duc, "slow", first.task_id)
     gate.opened.set()
     assert (await client.send(duc, "slow", "go")).text == gate.answer
+
+
+async def gives_up(text):
+    raise asyncio.CancelledError
+
+
+async def exits(text):
+    sys.exit(text)
+
+
+@pytest.mark.parametrize(
+    ("agent", "said"), [(gives_up, watch.OWN_FAULT), (exits, "sys.exit()"), (sys.exit, "sys.exit()")]
+)
+async def test_an_agent_that_cancels_itself_or_exits_fails_its_task_alone(
+    stack, client, duc, echo, agent, said
+):
+    serve(stack, "quitter", agent)
+    reply = await asyncio.wait_for(client.send(duc, "quitter", "go"), PATIENCE)
+    assert (reply.state, said in reply.text) == ("failed", True)
+    assert (await client.send(duc, "echo", "hi")).state == "completed"
+
+
+@pytest.mark.parametrize("error", [asyncio.CancelledError, SystemExit])
+async def test_a_task_is_cancelled_whatever_its_executor_raises_on_the_cancel(stack, client, duc, error):
+    class Stubborn(Forgetful):
+        async def execute(self, context, event_queue):
+            await super().execute(context, event_queue)
+            await asyncio.Event().wait()
+
+        async def cancel(self, context, event_queue):
+            raise error
+
+    serve(stack, "stubborn", Stubborn())
+    task = await client.send(duc, "stubborn", "go", wait=False)
+    cancelled = await asyncio.wait_for(client.cancel(duc, "stubborn", task.task_id), PATIENCE)
+    assert cancelled.state == "canceled"

@@ -41,7 +41,10 @@ def restock(stack):
     return f"Request a restock of 5 units of {stack.company.rows('SELECT sku FROM products')[0]['sku']}"
 
 
-@pytest.mark.parametrize(("typed", "approved"), [("Y\n", True), ("no\n", False), ("\n", False)])
+@pytest.mark.parametrize(
+    ("typed", "approved"),
+    [("Y\n", True), ("yes please\n", True), ("yes, but 500\n", False), ("no\n", False), ("\n", False)],
+)
 def test_the_supervisor_changes_something_only_after_a_yes(cli, restock, typed, approved):
     finished = cli("ask", *ADMIN, "--supervisor", restock, typed=typed)
     assert finished.returncode == 0 and "inventory_agent asks:" in finished.stderr

@@ -182,6 +182,7 @@ async def test_a_change_waits_for_the_same_users_word(build_careful, script, sho
         await resume(agent, True, "viewer_nam", thread=run.thread)
     done = await resume(agent, approve, shop.session, thread=run.thread)
     assert (done.question, done.answer, done.approval, len(done.steps)) == ("Order.", "Done.", None, 3)
+    assert ("order(quantity=2) was not approved, so it was not done." in done.caveats) != approve
     with pytest.raises(WorkshopError, match="Nothing waits"):
         await resume(agent, True, shop.session, thread=run.thread)
     assert sorted(shop.ordered) == ordered
@@ -204,6 +205,8 @@ async def test_a_slip_in_calling_ask_is_explained(stack):
     agent = create_agent(stack.chat_model())
     with pytest.raises(WorkshopError, match="A question is a text"):
         await ask(agent, " ", "analyst_duc")
+    with pytest.raises(WorkshopError, match="half of a character"):
+        await ask(agent, "Hi \ud83d", "analyst_duc")
     with pytest.raises(WorkshopError, match="checkpointer=InMemorySaver"):
         await ask(agent, "Hello?", "analyst_duc", thread="t")
     with pytest.raises(WorkshopError, match="not an agent"):

@@ -21,6 +21,7 @@ from tests.support.model_server import Call, Reply, Slow, calls, failure
 from tests.support.scripts import run_script
 
 REQUEST = "Show revenue for March 2026, and check which products are low on stock. Then write a summary."
+RESTOCK_CALL = calls("request_restock", product="Lotus Air Laptop", quantity=20)
 
 
 def parts(**requests):
@@ -275,11 +276,48 @@ async def test_another_request_withdraws_a_waiting_approval(stack, supervisor, a
 
 
 async def test_the_model_cannot_approve_for_the_user(stack, supervisor, admin, model):
-    restock = calls("request_restock", product="Lotus Air Laptop", quantity=20)
-    model.script = [parts(inventory_agent=RESTOCK), restock, parts(inventory_agent="yes"), "Done."]
+    model.script = [parts(inventory_agent=RESTOCK), RESTOCK_CALL, parts(inventory_agent="yes"), "Done."]
     await supervisor.ask(admin, RESTOCK)
     await supervisor.ask(admin, "Whatever you think.")
     assert await restocks(stack, admin) == []
+
+
+async def test_a_yes_as_people_type_it_approves(stack, supervisor, admin):
+    await supervisor.ask(admin, RESTOCK)
+    await supervisor.ask(admin, "Yes, do it")
+    assert len(await restocks(stack, admin)) == 1
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+async def test_a_refused_restock_is_said_once_to_be_not_done(supervisor, admin, model, repeats):
+    def closing(body):
+        return body["messages"][-1]["content"] if repeats else "All done."
+
+    model.script = [parts(inventory_agent=RESTOCK), RESTOCK_CALL, "I have ordered them.", closing]
+    await supervisor.ask(admin, RESTOCK)
+    outcome = await supervisor.approve(admin, False)
+    assert outcome.answer.count("was not approved, so it was not done.") == 1
+
+
+async def test_a_part_that_fails_after_a_yes_is_not_called_undone(supervisor, admin, model):
+    model.script = [parts(inventory_agent=RESTOCK), RESTOCK_CALL, failure(401), "Sorry."]
+    await supervisor.ask(admin, RESTOCK)
+    answer = (await supervisor.approve(admin, True)).answer
+    assert ("already run: request_restock" in answer, "Not done" in answer) == (True, False)
+
+
+async def test_rights_that_end_just_after_a_yes_come_with_a_warning(stack, supervisor, admin, model):
+    async def approve_and_then(interfere):
+        stack.grants.grant_agent("admin_thiem", "inventory_agent")
+        model.script = [parts(inventory_agent=RESTOCK), RESTOCK_CALL, lambda body: interfere() or "Done.", ""]
+        model.requests.clear()
+        await supervisor.ask(admin, RESTOCK)
+        return await supervisor.approve(admin, True)
+
+    outcome = await approve_and_then(lambda: stack.grants.withdraw_agent("admin_thiem", "inventory_agent"))
+    assert "check what it did before you ask again" in outcome.answer
+    with pytest.raises(NotAuthenticated, match="check what it did before you ask again"):
+        await approve_and_then(lambda: stack.logout(admin))
 
 
 async def test_an_open_question_takes_any_answer(stack, supervisor, duc):
@@ -304,6 +342,12 @@ async def test_an_open_question_takes_any_answer(stack, supervisor, duc):
 async def test_what_is_no_request_is_refused(supervisor, duc, text):
     with pytest.raises(WorkshopError, match="A request is a text"):
         await supervisor.ask(duc, text)
+
+
+async def test_half_a_character_is_refused(supervisor, duc):
+    for text, thread in [("Hi \ud83d", "main"), ("Hi", "\ud83d")]:
+        with pytest.raises(WorkshopError, match="half of a character"):
+            await supervisor.ask(duc, text, thread=thread)
 
 
 def test_the_flow_script_runs():
