@@ -1,6 +1,7 @@
 """What every service stands on: one port, one event loop, one state folder, one identity."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 from functools import cached_property
@@ -28,6 +29,8 @@ from lib.web.site import Site
 SWEEP_SECONDS = 60
 
 T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
 
 
 class Host:
@@ -110,8 +113,11 @@ class Host:
     async def _sweep(self) -> None:
         while True:
             await asyncio.sleep(SWEEP_SECONDS)
-            await asyncio.to_thread(self.identity.sweep)
-            await asyncio.to_thread(self.oauth.sweep)
+            for sweep in (self.identity.sweep, self.oauth.sweep):
+                try:
+                    await asyncio.to_thread(sweep)
+                except Exception:
+                    logger.exception("A clean-up failed. It is tried again in %g s.", SWEEP_SECONDS)
 
 
 async def _health(request: Request) -> Response:

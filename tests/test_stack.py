@@ -1,12 +1,16 @@
 import subprocess
 import sys
+import threading
 
 import httpx2
 import pytest
 
+from lib import host
 from lib.errors import WorkshopError
-from lib.identity import NotAuthenticated
+from lib.identity import Identity, NotAuthenticated
+from lib.identity.oauth import AuthorizationServer
 from lib.stack import Stack
+from tests.support.agents import message, rpc, serve
 
 SDKS = {"mcp", "a2a", "langchain_core", "langgraph", "openai", "langfuse", "matplotlib", "slack_sdk"}
 
@@ -56,3 +60,28 @@ def test_a_port_in_use_is_explained_and_leaves_the_state_folder_free(stack, tmp_
 def test_a_mistyped_server_name_lists_the_real_ones(stack, login):
     with pytest.raises(WorkshopError, match="datatech-analytics-mcp"):
         stack.connect(login("viewer_nam"), "analytics")
+
+
+def test_a_failed_sweep_is_logged_and_stops_no_other(monkeypatch, caplog):
+    swept = threading.Semaphore(0)
+
+    def fail(identity):
+        raise OSError("The disk is full.")
+
+    monkeypatch.setattr(host, "SWEEP_SECONDS", 0.01)
+    monkeypatch.setattr(Identity, "sweep", fail)
+    monkeypatch.setattr(AuthorizationServer, "sweep", lambda server: swept.release())
+    with Stack():
+        assert swept.acquire(timeout=10) and swept.acquire(timeout=10)
+    assert "The disk is full." in caplog.text
+
+
+def test_an_agent_that_exits_fails_its_task_alone(stack, http, login):
+    async def leave(text):
+        sys.exit()
+
+    serve(stack, "leaver", leave)
+    key = stack.credentials.derive_a2a_credentials(login("analyst_duc"), "leaver").api_key
+    answer = rpc(http, "leaver", {"X-API-Key": key}, "SendMessage", message("Go"))
+    assert "TASK_STATE_FAILED" in answer.text
+    assert http.get("/health").is_success

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import httpx2
 from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from lib.errors import WorkshopError
 from lib.identity import Refused
@@ -26,7 +27,11 @@ T = TypeVar("T")
 
 
 class McpRequestFailed(WorkshopError):
-    """The server took the credential, and could not do what was asked."""
+    """The credential was not at fault, and what was asked could not be done."""
+
+
+class CannotBeSent(McpRequestFailed):
+    """The request holds something that JSON in UTF-8 cannot."""
 
 
 @dataclass
@@ -67,7 +72,7 @@ class McpClients:
 
     async def send(self, url: str, token: str, request: Callable[[Client], Awaitable[T]]) -> T:
         if url not in self._open:
-            self._open[url] = asyncio.create_task(self.loop.hold(_open_client(url)))
+            self._open[url] = asyncio.create_task(self.loop.hold(self._kept_while_alive(url)))
         client = await asyncio.shield(self._open[url])
         attempt = _Attempt(token)
         previous = _attempt.set(attempt)
@@ -81,6 +86,15 @@ class McpClients:
             ) from None
         finally:
             _attempt.reset(previous)
+
+    @asynccontextmanager
+    async def _kept_while_alive(self, url: str) -> AsyncIterator[Client]:
+        """An error inside the SDK's transport ends the client. The next call then opens another."""
+        async with _open_client(url) as client:
+            try:
+                yield client
+            finally:
+                del self._open[url]
 
 
 @asynccontextmanager
@@ -114,6 +128,10 @@ class McpConnection:
 
     async def call_tool(self, name: str, arguments: dict[str, Any] | None = None) -> types.CallToolResult:
         """The SDK's result. A tool that fails gives one with `is_error`, for a model to read."""
+        try:
+            name, arguments = _sendable([name, arguments])
+        except CannotBeSent as error:
+            return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
         return await self.request(lambda client: client.call_tool(name, arguments))
 
     async def call(self, tool: str, /, **arguments: Any) -> Any:
@@ -127,6 +145,7 @@ class McpConnection:
         return (await self.request(lambda client: client.list_resources())).resources
 
     async def read_resource(self, uri: str) -> str:
+        uri = _sendable(uri)
         result = await self.request(lambda client: client.read_resource(uri))
         return "\n".join(
             part.text for part in result.contents if isinstance(part, types.TextResourceContents)
@@ -136,6 +155,7 @@ class McpConnection:
         return (await self.request(lambda client: client.list_prompts())).prompts
 
     async def get_prompt(self, name: str, arguments: dict[str, str] | None = None) -> str:
+        name, arguments = _sendable([name, arguments])
         result = await self.request(lambda client: client.get_prompt(name, arguments))
         contents = (message.content for message in result.messages)
         return "\n\n".join(content.text for content in contents if isinstance(content, types.TextContent))
@@ -152,6 +172,18 @@ class McpConnection:
             # A refused request did nothing, so it is safe to send again with a new token.
             self.token.discard()
         return await self.clients.send(self.url, await self.token(), request)
+
+
+def _sendable(value: object) -> Any:
+    """Left to the SDK, half an emoji would end the shared client, and every user's call in flight."""
+    try:
+        plain = to_jsonable_python(value)
+        json.dumps(plain, ensure_ascii=False).encode()
+    except (PydanticSerializationError, ValueError) as error:
+        raise CannotBeSent(
+            f"This request cannot be sent ({error}). Use only JSON values and whole Unicode characters."
+        ) from None
+    return plain
 
 
 def data_of(result: types.CallToolResult) -> Any:

@@ -19,11 +19,13 @@ from starlette.types import ASGIApp
 from lib.errors import WorkshopError, field_faults, listing
 from lib.identity import AccessDenied, AuditLog, current_caller
 from lib.identity.names import checked_name, checked_scopes
+from lib.web.background import Exited
 
 ANY_SCOPE = "*"
 SCOPE_KEY = "workshop/scope"
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Error = TypeVar("Error", bound=Exception)
 
 
 class Item(Protocol):
@@ -123,10 +125,18 @@ class ScopedServer(MCPServer[Any]):
     async def get_prompt(
         self, name: str, arguments: dict[str, Any] | None = None, context: Context[Any, Any] | None = None
     ) -> Any:
-        if not self._admit(f"get {name}", self._prompt_manager.get_prompt(name)):
+        prompt = self._prompt_manager.get_prompt(name)
+        if not self._admit(f"get {name}", prompt) or not prompt:
             raise InvalidPromptParamsError(f"Unknown prompt: {name}")
-        with self._explaining(f"get {name}", InvalidPromptParamsError):
-            return await super().get_prompt(name, arguments, context)
+        try:
+            with self._explaining(f"get {name}", InvalidPromptParamsError):
+                return await super().get_prompt(name, arguments, context)
+        except ValueError as error:
+            # The SDK takes bad arguments for a crash. The title tells them from a fault inside the prompt.
+            cause = _cause_of(error, ValidationError)
+            if cause and cause.title == prompt.fn.__qualname__:
+                raise InvalidPromptParamsError(f"Bad arguments for {name}. {field_faults(cause)}") from None
+            raise
 
     @asynccontextmanager
     async def running(self, path: str, audit: AuditLog) -> AsyncIterator[ASGIApp]:
@@ -179,15 +189,22 @@ class ScopedServer(MCPServer[Any]):
         """Pass on a `WorkshopError`, which is written for callers. Any other's text stays on the server."""
         try:
             yield
+        except SystemExit:
+            raise as_error(str(Exited())) from None
         except Exception as error:
-            cause: BaseException | None = error
-            while cause and not isinstance(cause, WorkshopError):
-                cause = cause.__cause__
+            cause = _cause_of(error, WorkshopError)
             if isinstance(cause, AccessDenied):
                 self._audit.deny(current_caller(), action, str(cause))
             if cause:
                 raise as_error(str(cause)) from None
             raise
+
+
+def _cause_of(error: BaseException | None, kind: type[Error]) -> Error | None:
+    """The SDK wraps what an item raises, sometimes twice."""
+    while error is not None and not isinstance(error, kind):
+        error = error.__cause__
+    return error
 
 
 def _with_scope(kind: str, scope: str | None, options: dict[str, Any]) -> dict[str, Any]:

@@ -3,9 +3,10 @@
 import asyncio
 import concurrent.futures
 import contextvars
+import logging
 import threading
 from collections.abc import Coroutine
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager, closing, suppress
 from typing import Any, TypeVar
 
 from lib.errors import WorkshopError
@@ -13,6 +14,9 @@ from lib.errors import WorkshopError
 T = TypeVar("T")
 
 CLOSING_SECONDS = 5
+GIVE_UP_SECONDS = 15
+
+logger = logging.getLogger(__name__)
 
 
 class StackStopped(WorkshopError):
@@ -20,14 +24,20 @@ class StackStopped(WorkshopError):
         super().__init__("The stack has stopped. Start it again: in a lab, run the first cell and log in.")
 
 
+class Exited(WorkshopError):
+    def __init__(self) -> None:
+        super().__init__("A tool or an agent called sys.exit(). It must return, or raise an exception.")
+
+
 class BackgroundLoop:
     """Runs coroutines for callers in any thread. Context variables travel with each call."""
 
     def __init__(self) -> None:
         self._loop = asyncio.SelectorEventLoop()
+        self._loop.set_task_factory(_task_that_cannot_exit)
         self._held: list[tuple[asyncio.Event, asyncio.Task[None]]] = []
         self._closed = False
-        self._thread = threading.Thread(target=self._loop.run_forever, name="workshop-stack", daemon=True)
+        self._thread = threading.Thread(target=self._run_until_closed, name="workshop-stack", daemon=True)
         self._thread.start()
 
     @property
@@ -84,21 +94,28 @@ class BackgroundLoop:
                     await release.wait()
             except Exception as error:
                 if entered.done():
-                    raise
-                entered.set_exception(error)
+                    logger.exception("Something that the stack held open has failed.")
+                else:
+                    entered.set_exception(error)
 
         self._held.append((release, self._loop.create_task(keep_open(), context=contextvars.Context())))
         return await asyncio.shield(entered)
 
     def close(self) -> None:
-        """Release what is held, newest first, cancel what still runs, and end the thread."""
+        """Release what is held, newest first, cancel what still runs, and end the thread.
+
+        Code that blocks cannot be cancelled, so after a while the thread is left to end by itself.
+        """
         if self._closed:
             return
         self._closed = True
-        asyncio.run_coroutine_threadsafe(self._wind_down(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+        self._thread.join(GIVE_UP_SECONDS)
+
+    def _run_until_closed(self) -> None:
+        with closing(self._loop):
+            self._loop.run_forever()
+            self._loop.run_until_complete(self._wind_down())
 
     async def _wind_down(self) -> None:
         while self._held:
@@ -113,3 +130,18 @@ class BackgroundLoop:
         # At interpreter exit no new thread can start, and Python has joined the executor's already.
         with suppress(RuntimeError):
             await self._loop.shutdown_default_executor()
+
+
+def _task_that_cannot_exit(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:
+    """asyncio lets a `SystemExit` in any one task stop the whole loop."""
+
+    async def contained() -> Any:
+        try:
+            return await work
+        except SystemExit as error:
+            raise Exited from error
+
+    task = asyncio.Task(contained(), loop=loop, **options)
+    # A task that is cancelled before its first step never awaits `work`, and Python would warn of that.
+    task.add_done_callback(lambda _: work.close())
+    return task

@@ -6,6 +6,7 @@ import pytest
 from lib.errors import WorkshopError
 from lib.identity import AccessDenied, SessionEnded
 from lib.identity.client import RenewingToken
+from lib.mcp_framework import McpRequestFailed
 from lib.mcp_framework.tools import langchain_tools, resource_context
 
 
@@ -65,3 +66,26 @@ async def test_a_langchain_tool_works_with_and_without_await_and_reports_errors_
 
 async def test_the_prompt_context_holds_only_readable_resources(mai):
     assert await resource_context(mai) == '<resource uri="library://hours">\nMở cửa 9–17\n</resource>'
+
+
+@pytest.mark.parametrize("title", ["\ud83d", {"\ud83d": 1}, object()], ids=["value", "key", "object"])
+async def test_an_argument_that_cannot_be_sent_is_an_error_for_the_model_and_harms_nobody(mai, duc, title):
+    (tool,) = await langchain_tools(mai)
+    assert "cannot be sent" in await tool.ainvoke({"title": title})
+    assert await duc.call("find_book", title="😀") == {"title": "😀", "reader": "analyst_duc"}
+
+
+async def test_any_request_that_cannot_be_sent_says_so(mai):
+    for request in (
+        mai.call("find_book", title="Kiều", copies=10**5000),
+        mai.get_prompt("recommend", {"topic": "\ud83d"}),
+        mai.read_resource("library://\ud83d"),
+    ):
+        with pytest.raises(McpRequestFailed, match="cannot be sent"):
+            await request
+
+
+async def test_a_client_that_died_is_replaced_on_the_next_call(mai, duc):
+    with pytest.raises(WorkshopError):
+        await mai.request(lambda client: client.call_tool("find_book", {"title": "\ud83d"}))
+    assert await duc.list_tools()

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from mcp import Client
 from mcp.client.oauth import BearerAuth
@@ -159,3 +161,32 @@ async def test_the_plain_sdk_client_works_with_and_without_a_handshake(mai, mode
     async with Client(mai.url, auth=BearerAuth(await mai.token()), mode=mode) as client:
         result = await client.call_tool("find_book", {"title": "Kiều"})
     assert result.structured_content == {"title": "Kiều", "reader": "analyst_mai"}
+
+
+async def test_a_tool_that_exits_fails_that_call_alone(server, mai):
+    @server.tool(scope="books:read")
+    async def leave_on_the_loop() -> None:
+        sys.exit()
+
+    @server.tool(scope="books:read")
+    def leave_in_a_thread() -> None:
+        sys.exit()
+
+    for tool in ("leave_on_the_loop", "leave_in_a_thread"):
+        with pytest.raises(McpRequestFailed, match=r"sys\.exit"):
+            await mai.call(tool)
+    assert await mai.call("find_book", title="Kiều")
+
+
+async def test_bad_arguments_for_a_prompt_are_explained_and_log_no_traceback(server, mai, caplog):
+    @server.prompt(scope="books:read")
+    def shortlist(size: int) -> str:
+        return f"Name {size} books."
+
+    for arguments, cause in [
+        ({"size": "few"}, "size: .*integer"),
+        ({"size": "3", "x": "1"}, "x: Unexpected"),
+    ]:
+        with pytest.raises(McpRequestFailed, match=f"Bad arguments for shortlist. {cause}"):
+            await mai.get_prompt("shortlist", arguments)
+    assert not caplog.records
