@@ -13,7 +13,7 @@ from lib.identity.credential import Credential
 from lib.identity.directory import Scheme
 from lib.identity.errors import AccessDenied, NotAuthenticated
 from lib.identity.factory import A2ACredentials
-from lib.identity.session import SessionToken
+from lib.identity.session import SessionToken, token_of
 from lib.web.problems import Problem
 
 TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
@@ -80,11 +80,11 @@ class IdentityClient:
         return SessionToken.of(token, claims_of(token))
 
     async def logout(self, session: SessionToken) -> None:
-        await self._post("/logout", headers=bearer(session.token))
+        await self._post("/logout", headers=bearer(token_of(session)))
 
     async def token_for(self, session: SessionToken, resource: str) -> Credential:
         """A bearer for the target whose URL is `resource`."""
-        return await self._exchange(resource, subject_token=session.token, subject_token_type=JWT_TYPE)
+        return await self._exchange(resource, subject_token=token_of(session), subject_token_type=JWT_TYPE)
 
     async def token_as_agent(self, received: str, actor_secret: str, resource: str) -> Credential:
         """What an agent does with the credential it received, in place of forwarding it."""
@@ -98,7 +98,7 @@ class IdentityClient:
 
     async def agent_credentials(self, session: SessionToken, agent_id: str) -> A2ACredentials:
         made = await self._post(
-            "/agent-credentials", json={"agent_id": agent_id}, headers=bearer(session.token)
+            "/agent-credentials", json={"agent_id": agent_id}, headers=bearer(token_of(session))
         )
         if "api_key" in made:
             return A2ACredentials(agent_id, Scheme.API_KEY, api_key=Credential(made["api_key"]))

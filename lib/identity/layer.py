@@ -17,7 +17,7 @@ class Identity:
         self.audit = AuditLog(state.database("audit", durable=False))
         self.directory = Directory(base_url)
         self.provider = IdentityProvider(database, self.audit)
-        self.grants = GrantRegistry(database)
+        self.grants = GrantRegistry(database, self.provider, self.directory)
         self.credentials = CredentialFactory(self.provider, self.grants, self.directory)
         self.verifier = TokenVerifier(self.provider, self.grants, self.directory)
         self.delegation = Delegation(self.credentials, self.verifier, self.audit)

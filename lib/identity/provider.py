@@ -12,11 +12,13 @@ from lib.identity.errors import NotAuthenticated, SessionEnded
 from lib.identity.keys import Claims, SigningKey
 from lib.identity.names import checked_name
 from lib.identity.passwords import Throttle, hash_password, password_matches
-from lib.identity.session import SESSION_KIND, SESSION_SECONDS, SessionToken
+from lib.identity.session import SESSION_KIND, SESSION_SECONDS, SessionToken, token_of
 from lib.state import Database
 from lib.web.limits import TooManyRequests
 
 NOT_HASHED_YET = ""
+# Stands before the hash of a password that came from `list_passwords`.
+LISTED = "listed:"
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS users (
@@ -47,6 +49,7 @@ class IdentityProvider:
 
     def add_user(self, user_id: str, password: str, *, name: str = "", roles: Iterable[str] = ()) -> None:
         """Add a user, or replace the one with this id. They have no grants yet."""
+        _check_text(user_id, password)
         if not password:
             raise WorkshopError(f"{user_id} needs a password.")
         self._store_user(user_id, name, roles, hash_password(password))
@@ -56,8 +59,16 @@ class IdentityProvider:
         self._store_user(user_id, name, roles, NOT_HASHED_YET)
 
     def list_passwords(self, passwords: Mapping[str, str]) -> None:
-        """Each is hashed at its user's first login. Hashing them all would delay every start."""
+        """Each is hashed at its user's first login. Hashing them all would delay every start.
+
+        An earlier list's hashes are dropped: a quick way to tell what changed is a quick way to guess.
+        """
         self._listed_passwords = passwords
+        sql = "UPDATE users SET password_hash = ? WHERE password_hash LIKE ?"
+        self.database.execute(sql, [NOT_HASHED_YET, f"{LISTED}%"])
+
+    def user_ids(self) -> set[str]:
+        return {user_id for (user_id,) in self.database.all("SELECT user_id FROM users")}
 
     def has_user(self, user_id: str) -> bool:
         return bool(self.database.one("SELECT 1 FROM users WHERE user_id = ?", [user_id]))
@@ -68,6 +79,7 @@ class IdentityProvider:
             self.database.execute("UPDATE sessions SET ended = 1 WHERE user_id = ?", [user_id])
 
     def login(self, user_id: str, password: str) -> SessionToken:
+        _check_text(user_id, password)
         user_id = user_id.strip().lower()[:65].encode(errors="replace").decode()
         user = self.database.one("SELECT name, roles, password_hash FROM users WHERE user_id = ?", [user_id])
         try:
@@ -94,7 +106,7 @@ class IdentityProvider:
     def verify(self, session: SessionToken | str) -> SessionToken:
         """The session, if it is genuine, unedited and still open."""
         claims = self._session_claims(session)
-        genuine = SessionToken.of(session if isinstance(session, str) else session.token, claims)
+        genuine = SessionToken.of(token_of(session), claims)
         if not isinstance(session, str) and session != genuine:
             raise NotAuthenticated("This SessionToken was edited: its fields differ from its signed claims.")
         self.require_open(genuine.session_id, genuine.user_id)
@@ -121,9 +133,9 @@ class IdentityProvider:
     def _matches(self, user_id: str, password: str, stored: str | None) -> bool:
         """Either way it costs one hash, so that timing does not tell who has never logged in."""
         if stored != NOT_HASHED_YET or not (listed := self._listed_passwords.get(user_id)):
-            return password_matches(password, stored)
+            return password_matches(password, stored and stored.removeprefix(LISTED))
         sql = "UPDATE users SET password_hash = ? WHERE user_id = ? AND password_hash = ?"
-        self.database.execute(sql, [hash_password(listed), user_id, NOT_HASHED_YET])
+        self.database.execute(sql, [LISTED + hash_password(listed), user_id, NOT_HASHED_YET])
         return secrets.compare_digest(digest(password), digest(listed))
 
     def _check_password(self, user_id: str, password: str, stored: str | None) -> None:
@@ -148,13 +160,14 @@ class IdentityProvider:
         return SessionToken.of(self.key.sign(SESSION_KIND, claims), claims)
 
     def _session_claims(self, session: SessionToken | str) -> Claims:
-        if not isinstance(session, SessionToken | str):
-            raise NotAuthenticated(
-                f"Pass the SessionToken that login returned, not a {type(session).__name__}."
-            )
-        kind, claims = self.key.read(session if isinstance(session, str) else session.token)
+        kind, claims = self.key.read(token_of(session))
         if kind != SESSION_KIND:
             raise NotAuthenticated(
                 "This needs the session token from login, not a credential derived from it."
             )
         return claims
+
+
+def _check_text(user_id: object, password: object) -> None:
+    if not (isinstance(user_id, str) and isinstance(password, str)):
+        raise WorkshopError("A user id and a password are text. Put each in quotes.")

@@ -9,7 +9,6 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from lib.errors import WorkshopError, field_faults
-from lib.identity.credential import digest
 from lib.identity.directory import AGENT_SCOPE, STREAMS
 from lib.identity.grants import GrantRegistry
 from lib.identity.names import checked_name, checked_scopes
@@ -62,9 +61,7 @@ def seed_lab_users(provider: IdentityProvider, grants: GrantRegistry, file: Path
     database = provider.database
     database.create(SCHEMA)
     seeded = database.one("SELECT * FROM seeded") or ("", "[]", "[]")
-    fingerprint = digest(
-        repr([(user_id, user.password, user.name, user.roles) for user_id, user in users.items()])
-    )
+    fingerprint = json.dumps([(user_id, user.name, user.roles) for user_id, user in users.items()])
     provider.list_passwords({user_id: user.password for user_id, user in users.items()})
     before = {tuple(grant) for grant in json.loads(seeded[2])}
     now = {(user_id, *grant) for user_id, user in users.items() for grant in user.grants()}
@@ -74,10 +71,11 @@ def seed_lab_users(provider: IdentityProvider, grants: GrantRegistry, file: Path
                 provider.add_listed_user(user_id, name=user.name, roles=user.roles)
         for user_id in set(json.loads(seeded[1])) - set(users):
             provider.remove_user(user_id)
-        for grant in before - now:
-            grants.withdraw(*grant)
+        for user_id, target, scope, project in before - now:
+            if scope in grants.scopes(user_id, target, project):
+                grants.withdraw(user_id, target, scope, project)
         for grant in now - before:
             grants.grant(*grant)
         database.execute("DELETE FROM seeded")
-        record = [fingerprint, json.dumps(list(users)), json.dumps(list(now))]
+        record = [fingerprint, json.dumps(list(users)), json.dumps(sorted(now))]
         database.execute("INSERT INTO seeded VALUES (?, ?, ?)", record)

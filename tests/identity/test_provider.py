@@ -147,3 +147,22 @@ def test_the_sweep_deletes_what_has_expired_and_nothing_else(stack, clock, duc, 
 def test_a_name_that_would_blur_an_api_key_is_refused(stack):
     with pytest.raises(WorkshopError, match="cannot name a user"):
         stack.provider.add_user("a.b", "secret")
+
+
+def test_a_user_id_or_a_password_that_is_not_text_is_explained(stack):
+    for attempt in (stack.login, stack.provider.add_user):
+        for typed in (("ana", 123), (123, "secret")):
+            with pytest.raises(WorkshopError, match="in quotes"):
+                attempt(*typed)
+
+
+def test_a_user_id_in_place_of_a_session_says_where_to_get_one(stack):
+    client, run = stack.host.identity_client, stack.host.loop.run
+    for attempt in (
+        stack.logout,
+        lambda session: run(client.logout(session)),
+        lambda session: run(client.token_for(session, stack.url)),
+        lambda session: run(client.agent_credentials(session, "writer_agent")),
+    ):
+        with pytest.raises(NotAuthenticated, match="SessionToken that login returned"):
+            attempt("analyst_duc")

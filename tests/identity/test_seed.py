@@ -102,3 +102,27 @@ def test_a_faulty_file_is_named_with_its_fault(tmp_path, text, cause):
     (tmp_path / "users.toml").write_text(text, encoding="utf-8")
     with pytest.raises(WorkshopError, match=rf"users\.toml.*({cause})"):
         lab_users(tmp_path / "users.toml")
+
+
+def test_what_seeding_stores_does_not_depend_on_the_passwords(seed):
+    def stored(text):
+        database = seed(text)[0].database
+        return database.all("SELECT * FROM seeded"), database.all("SELECT * FROM users")
+
+    assert stored(ANA) == stored(ANA.replace("one", "two"))
+
+
+def test_a_password_that_was_in_use_ends_with_an_edit_to_the_file(seed):
+    seed(ANA)[0].login("ana", "one")
+    provider, _ = seed(ANA.replace("one", "two"))
+    with pytest.raises(NotAuthenticated):
+        provider.login("ana", "one")
+    assert provider.login("ana", "two")
+
+
+def test_seeding_again_does_not_bring_back_a_password_that_was_replaced(seed):
+    seed(ANA)[0].add_user("ana", "private")
+    provider, _ = seed(ANA)
+    with pytest.raises(NotAuthenticated):
+        provider.login("ana", "one")
+    assert provider.login("ana", "private")
