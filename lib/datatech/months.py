@@ -46,6 +46,8 @@ FORMS = (
     (YEAR, 12),
 )
 PATTERNS = tuple((re.compile(form), length) for form, length in FORMS)
+# A date has one separator, twice. With two kinds, as in 2026-01..03, the last number ends a range.
+SHORT_RANGE = re.compile(r"\W*\d+(\W+)\d+(?!\1\d)\W+\d")
 LATEST = ("latest", "latest month", "most recent", "most recent month")
 
 Period = tuple[str, str]
@@ -67,7 +69,7 @@ def period_named(text: str) -> Period:
     spelling = " ".join(word for word in words(text) if word not in ("the", "of", "in"))
     if spelling in LATEST:
         return MONTHS[-1], MONTHS[-1]
-    readings = _readings(spelling)
+    readings = set() if SHORT_RANGE.match(text) else _readings(spelling)
     if not readings:
         raise NotUnderstood(f"{text!r:.80} is not a month, quarter or year with its year in full. {VALID}")
     if len(readings) > 1:

@@ -80,6 +80,7 @@ def test_a_period_is_understood_however_it_is_typed(period):
             )
         ],
         *[(text, "is not a month") for text in ("H3 2026", "2026-01 to 2026-03", ">2026", "before 2026")],
+        *[(text, "is not a month") for text in ("2026-01..03", "2026-01–03", "2026/01-03", "2026-01, 03")],
     ],
 )
 def test_a_doubtful_period_is_refused_with_what_is_valid(text, cause):

@@ -4,7 +4,7 @@ import json
 from typing import Annotated
 
 from mcp.types import ToolAnnotations
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from lib.datatech.company import Company
 from lib.datatech.lookup import one_product, products_matching
@@ -19,11 +19,21 @@ MAX_QUANTITY = 10_000
 RESTOCKS_SHOWN = 20
 ADDS_ONLY = ToolAnnotations(read_only_hint=False, destructive_hint=False, open_world_hint=False)
 
+
+def _plainly_whole(quantity: object) -> object:
+    """Pydantic would read `true` as 1, and so too "1.000", which is a thousand in Vietnam."""
+    if isinstance(quantity, bool) or (isinstance(quantity, str) and "." in quantity):
+        raise ValueError("Give a whole number in digits alone, such as 1000.")
+    return quantity
+
+
 NAMES = tuple(product.name for product in PRODUCTS)
 ProductName = Annotated[str, text_argument("The product's name or SKU.", *NAMES)]
 ProductFilter = Annotated[str | None, text_argument("A product's name or SKU. Leave out for all.", *NAMES)]
 LowOnly = Annotated[bool, Field(description="Only products that are low on stock, about to run out.")]
-Quantity = Annotated[int, Field(description="How many units to order.", ge=1, le=MAX_QUANTITY)]
+Quantity = Annotated[
+    int, Field(description="How many units to order.", ge=1, le=MAX_QUANTITY), BeforeValidator(_plainly_whole)
+]
 RequestId = Annotated[
     str | None,
     Field(description="Optional. A retry with the same id is recorded once.", pattern=r"^[\w.:/@-]{0,200}$"),

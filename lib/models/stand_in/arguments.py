@@ -191,7 +191,7 @@ def _value(mention: Mention, parameter: Parameter, usual_year: str | None) -> An
     if mention.kind == "value":
         return parameter.known_values[spelling(mention.text)]
     if parameter.kind == "number":
-        return number_in(mention.text)
+        return number_in(mention.text, parameter.is_whole)
     return iso(mention.text, usual_year) if mention.kind == "date" else mention.text
 
 

@@ -78,7 +78,10 @@ def text_of(tokens: list[Token]) -> str:
     return "".join(token.space + token.text for token in tokens).strip()
 
 
-def number_in(text: str) -> float:
+def number_in(text: str, is_whole: bool) -> float:
+    """Where only a whole number will do, "1.000" is a thousand."""
+    if is_whole and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):
+        return int(text.replace(".", ""))
     scale = next((each for each in SCALES if text.endswith(each)), "")
     digits = text.removesuffix(scale).strip().replace("." if text.count(".") > 1 else ",", "")
     digits = str(NUMERALS.get(digits, digits))

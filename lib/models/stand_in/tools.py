@@ -25,6 +25,7 @@ class Parameter:
     description: str = ""
     choices: tuple[Any, ...] = ()
     examples: tuple[Any, ...] = ()
+    is_whole: bool = False
 
     @cached_property
     def words(self) -> frozenset[str]:
@@ -116,7 +117,8 @@ def _parameter(name: str, root: Schema, about_sql: bool) -> Parameter:
     if kind == "text" and required and not choices and name in PROSE_NAMES:
         kind = "prose"
     examples = tuple(declared.examples or value.examples)
-    return Parameter(name, kind, required, whole.type == "array", description, choices, examples)
+    is_list, is_whole = whole.type == "array", "integer" in value.type
+    return Parameter(name, kind, required, is_list, description, choices, examples, is_whole)
 
 
 def _kind(name: str, schema: Schema, description: str, about_sql: bool) -> str:

@@ -40,6 +40,8 @@ CALLS = {
     "Convert -40.5 to Kelvin": ("convert_temperature", {"value": -40.5, "unit": "kelvin"}),
     "Add 2 and 1.5 million": ("add", {"a": 2, "b": 1_500_000}),
     "Add 12.000.000 and 15M": ("add", {"a": 12_000_000, "b": 15_000_000}),
+    "Add 1.000 and 1.250 million": ("add", {"a": 1000, "b": 1_250_000}),
+    "Convert 1.125 to Kelvin": ("convert_temperature", {"value": 1.125, "unit": "kelvin"}),
     "Add 3kg and six": ("add", {"a": 3, "b": 6}),
     "Visitors for Jan-Mar 2031": ("count_visitors", {"month": "2031-01", "until": "2031-03"}),
     "Top 2 branches by visitors in 2030": ("count_visitors", {"month": "2030"}),
