@@ -3,6 +3,7 @@
 import json
 import time
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import urlsplit
 
 import typer
 
@@ -61,6 +62,11 @@ def _stack_url(given: str | None) -> str:
     url = (given or load_settings().base_url or usual).rstrip("/")
     if not url.startswith("http://") or not is_loopback(url):
         raise WorkshopError(f"A stack runs on this machine, at a URL like {usual}. {url!r:.80} is not one.")
+    if (parts := urlsplit(url)).path:
+        raise WorkshopError(
+            f"The stack's URL has no path. Give --url http://{parts.netloc}, "
+            f"and as the target one of {TARGETS}."
+        )
     return url
 
 

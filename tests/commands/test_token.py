@@ -76,3 +76,8 @@ def test_without_a_stack_it_says_to_start_one(cli):
     with listen() as silent:
         printed = cli("token", *DUC, "--url", f"http://127.0.0.1:{silent.getsockname()[1]}")
     assert printed.returncode == 1 and "Run `workshop serve`" in printed.stderr
+
+
+def test_the_url_of_a_server_is_answered_with_that_of_its_stack(cli, stack):
+    printed = cli("token", *DUC, "--url", f"{stack.url}/mcp/analytics")
+    assert printed.returncode == 1 and f"--url {stack.url}," in printed.stderr
