@@ -10,7 +10,7 @@ from lib.models.chat import is_stand_in, model_label
 from lib.runs.guardrails import this_turn
 from lib.runs.record import BY_STAND_IN, EMPTY, figures_caveat
 from lib.supervisor.evidence import marked
-from lib.supervisor.outcome import Delegation, Missing, Outcome
+from lib.supervisor.outcome import DelegatedPart, Missing, Outcome
 from lib.supervisor.planning import section_of
 from lib.supervisor.state import State, in_state, sources_of
 
@@ -73,7 +73,7 @@ def _body(state: State, refusals: list[str]) -> str:
     return body
 
 
-def _is_left_out(result: Delegation, closing: str) -> bool:
+def _is_left_out(result: DelegatedPart, closing: str) -> bool:
     """It has figures, and the closing words repeat none of them."""
     stated = {figure.text for figure in figures_in(closing)}
     return bool(figures_in(result.answer)) and stated == set(unsupported(closing, [result.answer]))

@@ -12,7 +12,7 @@ from lib.a2a_framework.replies import Reply, Report
 from lib.errors import WorkshopError
 from lib.identity import AccessDenied, NotAuthenticated
 from lib.supervisor.evidence import as_material, sources_in
-from lib.supervisor.outcome import Delegation
+from lib.supervisor.outcome import DelegatedPart
 from lib.supervisor.state import Context, State, in_state, sources_of
 
 CANCEL_SECONDS = 5
@@ -23,7 +23,7 @@ USAGE = ("model_calls", "input_tokens", "output_tokens")
 class Order:
     """A delegation with all that is needed to send it."""
 
-    part: Delegation
+    part: DelegatedPart
     text: str
     is_writer: bool
     context_id: str | None
@@ -40,7 +40,7 @@ def orders_ready(state: State) -> list[Order]:
     return [_order(part, state, writers) for part in ready]
 
 
-def _order(part: Delegation, state: State, writers: set[str]) -> Order:
+def _order(part: DelegatedPart, state: State, writers: set[str]) -> Order:
     is_writer = part.agent_id in writers
     if part.state == "answered":
         return Order(part, part.answer, is_writer, None, state["began"])
@@ -79,7 +79,7 @@ class _Attempt:
         self._reply: Reply | None = None
         self._heard = asyncio.Event()
 
-    async def result(self) -> Delegation:
+    async def result(self) -> DelegatedPart:
         agent_id = self._part.agent_id
         seconds = min(self._context.delegation_seconds, self._context.seconds_left)
         following = asyncio.create_task(self._follow())
@@ -98,7 +98,7 @@ class _Attempt:
         finally:
             await self._let_go(following)
 
-    async def _let_go(self, following: asyncio.Task[Delegation]) -> None:
+    async def _let_go(self, following: asyncio.Task[DelegatedPart]) -> None:
         """Leave no task running. One that was only just sent can be cancelled once its id has arrived."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self._heard.wait(), CANCEL_SECONDS)
@@ -107,7 +107,7 @@ class _Attempt:
         if self._reply and self._reply.is_running:
             await withdraw(self._part, self._context)
 
-    async def _follow(self) -> Delegation:
+    async def _follow(self) -> DelegatedPart:
         """Streamed, because only so do we learn the task's id in time to cancel it."""
         order, context = self._order, self._context
         replies = context.client.stream(
@@ -129,7 +129,7 @@ class _Attempt:
         return replace(self._part, state=reply.state, answer=reply.text, report=report, sources=sources)
 
 
-def _with_earlier_use(reply: Reply, part: Delegation) -> Report | None:
+def _with_earlier_use(reply: Reply, part: DelegatedPart) -> Report | None:
     """A report counts the model's work since the last question to the user."""
     now, before = reply.report, part.report
     if not (now and before and reply.state in ("completed", "input-required")):
@@ -137,7 +137,7 @@ def _with_earlier_use(reply: Reply, part: Delegation) -> Report | None:
     return now.model_copy(update={name: getattr(now, name) + getattr(before, name) for name in USAGE})
 
 
-async def withdraw(part: Delegation, context: Context) -> None:
+async def withdraw(part: DelegatedPart, context: Context) -> None:
     """Cancel a task that nobody will wait for. It may have ended by now, or our right to it may have."""
     with suppress(WorkshopError, TimeoutError):
         async with asyncio.timeout(CANCEL_SECONDS):

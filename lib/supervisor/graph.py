@@ -18,7 +18,7 @@ from lib.runs.guardrails import last_turns
 from lib.state import Database
 from lib.supervisor.delegating import Order, delegate, orders_ready
 from lib.supervisor.offers import Offer, offers_for
-from lib.supervisor.outcome import Delegation
+from lib.supervisor.outcome import DelegatedPart
 from lib.supervisor.planning import plan
 from lib.supervisor.state import Context, State, in_state
 
@@ -41,7 +41,7 @@ def build_graph() -> Graph:
     graph.add_conditional_edges("dispatch", _next_work, ["delegate", "ask_user", "plan"])
     graph.add_edge("delegate", "dispatch")
     graph.add_edge("ask_user", "dispatch")
-    types = [Delegation, Offer, Order, Report, ToolUse]
+    types = [DelegatedPart, Offer, Order, Report, ToolUse]
     return graph.compile(LatestCheckpoints(Database(), types, KEPT_CONVERSATIONS), name="supervisor")
 
 

@@ -7,7 +7,7 @@ from lib.a2a_framework.replies import Report
 
 
 @dataclass(frozen=True)
-class Delegation:
+class DelegatedPart:
     """One part of a request, for one agent.
 
     `state` is its task's, or "timed-out", or "refused". Inside the graph it may also be "planned",
@@ -67,9 +67,9 @@ class Outcome:
     user_id: str
     question: str
     answer: str
-    delegations: list[Delegation] = field(default_factory=list)
+    delegations: list[DelegatedPart] = field(default_factory=list)
     missing: list[Missing] = field(default_factory=list)
-    approval: Delegation | None = None
+    approval: DelegatedPart | None = None
     unsupported: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
     model: str = ""

@@ -10,7 +10,7 @@ from lib.errors import listing
 from lib.models.endpoint import ModelError
 from lib.runs.guardrails import this_turn, with_broken_calls_answered, with_every_call_answered
 from lib.supervisor.offers import UNGRANTED, Offer
-from lib.supervisor.outcome import Delegation
+from lib.supervisor.outcome import DelegatedPart
 from lib.supervisor.state import Context, State
 
 MAX_PLANS = 6
@@ -45,14 +45,14 @@ async def plan(state: State, runtime: Runtime[Context]) -> State:
     return {"messages": [*messages, *mended], "delegations": _new_parts(reply, state, context)}
 
 
-def _new_parts(reply: AIMessage, state: State, context: Context) -> list[Delegation]:
+def _new_parts(reply: AIMessage, state: State, context: Context) -> list[DelegatedPart]:
     """A part that was asked for before is not sent again: its first result stands."""
     known = {each.key for each in state["delegations"]}
     parts = []
     for offer, request in filter(None, (_understood(call, state) for call in reply.tool_calls)):
         if (offer.agent_id, request) not in known:
             reason = _why_not(offer, len(known), state, context)
-            parts.append(Delegation(offer.agent_id, request, "skipped" if reason else "planned", reason))
+            parts.append(DelegatedPart(offer.agent_id, request, "skipped" if reason else "planned", reason))
             known.add(parts[-1].key)
     return parts
 
@@ -93,5 +93,5 @@ def _result(call: ToolCall, state: State) -> str:
     return section_of(next(each for each in state["delegations"] if each.key == (offer.agent_id, request)))
 
 
-def section_of(delegation: Delegation) -> str:
+def section_of(delegation: DelegatedPart) -> str:
     return f"### {delegation.agent_id}\n\n{delegation.missing or delegation.answer}"

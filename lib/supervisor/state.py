@@ -10,10 +10,10 @@ from langchain_core.messages import AnyMessage
 from lib.a2a_framework.client import AgentClient
 from lib.identity import SessionToken
 from lib.supervisor.offers import Offer
-from lib.supervisor.outcome import Delegation
+from lib.supervisor.outcome import DelegatedPart
 
 
-def _updated(delegations: list[Delegation], changed: list[Delegation]) -> list[Delegation]:
+def _updated(delegations: list[DelegatedPart], changed: list[DelegatedPart]) -> list[DelegatedPart]:
     return list({each.key: each for each in [*delegations, *changed]}.values())
 
 
@@ -21,12 +21,12 @@ class State(TypedDict, total=False):
     # The conversation.
     context_id: str
     messages: list[AnyMessage]
-    earlier: list[list[Delegation]]
+    earlier: list[list[DelegatedPart]]
     # The request in hand.
     question: str
     began: float
     offers: list[Offer]
-    delegations: Annotated[list[Delegation], _updated]
+    delegations: Annotated[list[DelegatedPart], _updated]
     stopped: str
 
 
@@ -43,7 +43,7 @@ class Context:
         return max(0, self.deadline - time.monotonic())
 
 
-def in_state(state: State, *wanted: str) -> list[Delegation]:
+def in_state(state: State, *wanted: str) -> list[DelegatedPart]:
     return [each for each in state.get("delegations", []) if each.state in wanted]
 
 
