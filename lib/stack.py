@@ -30,9 +30,10 @@ if TYPE_CHECKING:
     from lib.skill_loader import Catalogue, SkillLibrary
     from lib.supervisor import Supervisor
 
-__all__ = ["ANALYTICS", "INVENTORY", "STAND_IN_PATH", "Stack"]
+__all__ = ["ANALYTICS", "INVENTORY", "PATHS", "STAND_IN_PATH", "Stack"]
 
 STAND_IN_PATH = "/stand-in/v1"
+PATHS = {ANALYTICS: "/mcp/analytics", INVENTORY: "/mcp/inventory", STREAMS: "/api/streams"}
 
 
 class Stack:
@@ -172,10 +173,10 @@ class Stack:
         return SkillLibrary(self.workspace.skills, self.code_sandbox)
 
     def _mount_services(self) -> None:
-        self._serve_mcp(ANALYTICS, "/mcp/analytics", self._analytics_server)
-        self._serve_mcp(INVENTORY, "/mcp/inventory", self._inventory_server)
+        self._serve_mcp(ANALYTICS, PATHS[ANALYTICS], self._analytics_server)
+        self._serve_mcp(INVENTORY, PATHS[INVENTORY], self._inventory_server)
         self.host.mount(STAND_IN_PATH, self._stand_in)
-        self.host.guard(Target(STREAMS, "streams", "/api/streams"), self._streams)
+        self.host.guard(Target(STREAMS, "streams", PATHS[STREAMS]), self._streams)
         self.host.mount("/streams", self._streams_page)
         self.host.mount("/slack", self._slack)
 

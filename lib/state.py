@@ -10,6 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from lib.errors import WorkshopError
+from lib.web.background import StackStopped
 
 FORMAT_VERSION = 1
 
@@ -28,6 +29,7 @@ class Database:
 
     def __init__(self, path: Path | None = None, *, durable: bool = True) -> None:
         self._lock = threading.RLock()
+        self._closed = False
         self._connection = sqlite3.connect(path or ":memory:", check_same_thread=False, isolation_level=None)
         try:
             self.create(f"PRAGMA journal_mode=WAL; PRAGMA synchronous={'FULL' if durable else 'NORMAL'};")
@@ -37,16 +39,16 @@ class Database:
 
     def create(self, schema: str) -> None:
         with self._lock:
-            self._connection.executescript(schema)
+            self._open().executescript(schema)
 
     def execute(self, sql: str, parameters: Parameters = ()) -> int:
         """Run a change and return how many rows it touched."""
         with self._lock:
-            return self._connection.execute(sql, parameters).rowcount
+            return self._open().execute(sql, parameters).rowcount
 
     def all(self, sql: str, parameters: Parameters = ()) -> list[Any]:
         with self._lock:
-            return self._connection.execute(sql, parameters).fetchall()
+            return self._open().execute(sql, parameters).fetchall()
 
     def one(self, sql: str, parameters: Parameters = ()) -> Any:
         """The first row, or None."""
@@ -56,7 +58,7 @@ class Database:
     def transaction(self) -> Iterator[None]:
         """Make the changes inside happen together or not at all. An inner transaction joins the outer."""
         with self._lock:
-            if self._connection.in_transaction:
+            if self._open().in_transaction:
                 yield
                 return
             with self._connection:
@@ -65,7 +67,13 @@ class Database:
 
     def close(self) -> None:
         with self._lock:
+            self._closed = True
             self._connection.close()
+
+    def _open(self) -> sqlite3.Connection:
+        if self._closed:
+            raise StackStopped
+        return self._connection
 
     def __del__(self) -> None:
         if hasattr(self, "_connection"):

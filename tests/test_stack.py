@@ -85,3 +85,10 @@ def test_an_agent_that_exits_fails_its_task_alone(stack, http, login):
     answer = rpc(http, "leaver", {"X-API-Key": key}, "SendMessage", message("Go"))
     assert "TASK_STATE_FAILED" in answer.text
     assert http.get("/health").is_success
+
+
+def test_a_stopped_stack_says_so(stack, login):
+    stack.stop()
+    for attempt in (lambda: login("viewer_nam"), stack.audit.entries):
+        with pytest.raises(WorkshopError, match="stack has stopped"):
+            attempt()

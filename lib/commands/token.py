@@ -15,13 +15,6 @@ from lib.errors import WorkshopError
 if TYPE_CHECKING:
     from lib.identity.client import IdentityClient
 
-MCP_PATHS = {
-    "analytics": "/mcp/analytics",
-    "inventory": "/mcp/inventory",
-    "datatech-analytics-mcp": "/mcp/analytics",
-    "datatech-inventory-mcp": "/mcp/inventory",
-}
-BEARER_PATHS = {**MCP_PATHS, "streams": "/api/streams"}
 TARGETS = "analytics, inventory, streams, session, or an agent's id"
 
 
@@ -40,18 +33,26 @@ def token(
 
     from lib.identity.client import bearer
 
-    if config and target not in MCP_PATHS:
+    path = _path_of(target)
+    if config and not path.startswith("/mcp/"):
         raise WorkshopError("--config is for the MCP servers: analytics or inventory.")
     url = _stack_url(url)
     credential, expires_at = asyncio.run(_fetch(url, user, password, target))
     if config:
-        server = {"type": "http", "url": url + MCP_PATHS[target], "headers": bearer(credential)}
+        server = {"type": "http", "url": url + path, "headers": bearer(credential)}
         say(json.dumps({"mcpServers": {target: server}}, indent=2))
     else:
         say(credential)
     header = "X-API-Key: …" if credential.startswith("sk.") else "Authorization: Bearer …"
     minutes = round((expires_at - time.time()) / 60)
     note(f"Send it as `{header}`. It lasts {minutes} minutes: then run this command again.")
+
+
+def _path_of(target: str) -> str:
+    """Where an MCP server or the streams are served, by full name or by the path's last part."""
+    from lib.stack import PATHS
+
+    return next((path for name, path in PATHS.items() if target in (name, path.rpartition("/")[2])), "")
 
 
 def _stack_url(given: str | None) -> str:
@@ -95,8 +96,8 @@ async def _derive(identity: "IdentityClient", user: str, password: str, target: 
     session = await identity.login(user, password)
     if target == "session":
         signed = session.token
-    elif target in BEARER_PATHS:
-        signed = await identity.token_for(session, identity.base_url + BEARER_PATHS[target])
+    elif path := _path_of(target):
+        signed = await identity.token_for(session, identity.base_url + path)
     else:
         made = await identity.agent_credentials(session, target)
         if made.api_key:
