@@ -53,8 +53,9 @@ class AgentClient:
         self._base_url = base_url
         http = httpx2.AsyncClient(timeout=TIMEOUT, limits=LIMITS, **client_options(base_url))
         loop.submit(loop.hold(aclosing(http)))
-        self._discovery = Discovery(base_url, http)
-        self._keyring = Keyring(IdentityClient(base_url, http))
+        identity = IdentityClient(base_url, http)
+        self._discovery = Discovery(identity)
+        self._keyring = Keyring(identity)
         self._streaming = ClientFactory(ClientConfig(streaming=True, httpx_client=http))
         self._blocking = ClientFactory(ClientConfig(streaming=False, httpx_client=http))
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from lib.a2a_framework.cards import API_KEY_HEADER
 from lib.identity import Credential, SessionToken
 from lib.identity.client import IdentityClient, RenewingToken, bearer
+from lib.identity.session import token_of
 
 KEPT_CREDENTIALS = 10_000
 
@@ -19,7 +20,7 @@ class Keyring:
         self._kept: dict[tuple[str, str], Callable[[], Awaitable[Headers]]] = {}
 
     async def headers(self, session: SessionToken, agent_id: str) -> Headers:
-        key = session.token, agent_id
+        key = token_of(session), agent_id
         if key not in self._kept:
             self._kept[key] = await self._derive(session, agent_id)
             if len(self._kept) > KEPT_CREDENTIALS:
@@ -27,7 +28,7 @@ class Keyring:
         return await self._kept[key]()
 
     def discard(self, session: SessionToken, agent_id: str) -> None:
-        self._kept.pop((session.token, agent_id), None)
+        self._kept.pop((token_of(session), agent_id), None)
 
     async def _derive(self, session: SessionToken, agent_id: str) -> Callable[[], Awaitable[Headers]]:
         made = await self._identity.agent_credentials(session, agent_id)

@@ -1,8 +1,8 @@
 """The client's side of the registry: fetching cards, and trusting none whose signature is wrong."""
 
+from functools import partial
 from typing import Any
 
-import httpx2
 import jwt
 from a2a.types import AgentCard
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
@@ -11,8 +11,9 @@ from lib.a2a_framework.cards import AGENTS_PATH
 from lib.a2a_framework.signing import JWKS_PATH, TamperedCard, verified
 from lib.errors import WorkshopError
 from lib.identity import SessionToken
-from lib.identity.client import Unreachable, bearer, problem_from
+from lib.identity.client import IdentityClient, bearer
 from lib.identity.names import checked_name
+from lib.identity.session import token_of
 from lib.web.problems import Problem
 
 
@@ -22,14 +23,13 @@ class NoSuchAgent(WorkshopError):
 
 
 class Discovery:
-    def __init__(self, base_url: str, http: httpx2.AsyncClient) -> None:
-        self._base_url = base_url
-        self._http = http
+    def __init__(self, identity: IdentityClient) -> None:
+        self._get = partial(identity.request, "GET")
         self._keys: jwt.PyJWKSet | None = None
         self._checked: dict[str, tuple[Any, AgentCard]] = {}
 
     async def cards(self, session: SessionToken, granted: bool) -> list[AgentCard]:
-        listed = await self._get(AGENTS_PATH, params={"granted": granted}, headers=bearer(session.token))
+        listed = await self._get(AGENTS_PATH, params={"granted": granted}, headers=bearer(token_of(session)))
         return [await self._remembered(card) for card in listed]
 
     async def fetch(self, agent_id: str) -> AgentCard:
@@ -60,12 +60,3 @@ class Discovery:
         card = await self.verified(served)
         self._checked[card.name] = served, card
         return card
-
-    async def _get(self, path: str, **request: Any) -> Any:
-        try:
-            response = await self._http.get(self._base_url + path, **request)
-        except httpx2.TransportError:
-            raise Unreachable(self._base_url) from None
-        if not response.is_success:
-            raise problem_from(response.status_code, response.content)
-        return response.json()

@@ -37,7 +37,7 @@ def current_caller() -> Caller:
 
 
 @contextmanager
-def serving(caller: Caller) -> Iterator[None]:
+def on_behalf_of(caller: Caller) -> Iterator[None]:
     previous = _current.set(caller)
     try:
         yield

@@ -117,8 +117,12 @@ class IdentityClient:
         return Credential(answer["access_token"])
 
     async def _post(self, path: str, **request: Any) -> Any:
+        return await self.request("POST", path, **request)
+
+    async def request(self, method: str, path: str, **request: Any) -> Any:
+        """The JSON that one of the stack's routes answers. A refusal raises."""
         try:
-            response = await self._http.post(self.base_url + path, **request)
+            response = await self._http.request(method, self.base_url + path, **request)
         except httpx2.TransportError:
             raise Unreachable(self.base_url) from None
         if not response.is_success:

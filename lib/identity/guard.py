@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lib.errors import listing
-from lib.identity.caller import Caller, serving
+from lib.identity.caller import Caller, on_behalf_of
 from lib.identity.directory import Scheme, Target
 from lib.identity.errors import NotAuthenticated, Refused
 from lib.identity.layer import Identity
@@ -37,7 +37,7 @@ class Guard:
         response = _Response(self._identity, caller, action, send)
         if self._target.kind == "agent":
             response.audit_once()  # Now, so that the log shows the call before what the agent does for it.
-        with serving(caller):
+        with on_behalf_of(caller):
             await response.run(self._app, scope, receive)
 
     def _admit(self, headers: Headers, action: str) -> Caller:

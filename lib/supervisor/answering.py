@@ -1,5 +1,6 @@
 """From the graph's state to what the user reads. What must be said is not left to the model."""
 
+import re
 import time
 
 from langchain_core.language_models import BaseChatModel
@@ -63,6 +64,9 @@ def _body(state: State, refusals: list[str]) -> str:
     """The model's closing words, then any result that they pass over."""
     last = state["messages"][-1]
     closing = last.text.strip() if isinstance(last, AIMessage) and not last.tool_calls else ""
+    for offer in state["offers"]:
+        if not offer.granted:  # The name of its tool is for the model alone.
+            closing = re.sub(rf"`?{offer.tool_name}(?![\w-])`?", f"{offer.agent_id} (not granted)", closing)
     for each in state["delegations"]:
         if each.missing:  # It is said once, at the end, whether or not the model repeats it.
             closing = closing.replace(f"{section_of(each)}\n\n", "").replace(section_of(each), "").strip()

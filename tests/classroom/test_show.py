@@ -14,7 +14,7 @@ from lib.classroom.show.layout import BOX_HEIGHT, Arrow, Box, lay_out
 from lib.errors import WorkshopError
 from lib.identity.audit import AuditLog
 from lib.runs import Run, Span, Step
-from lib.supervisor.outcome import Delegation, Missing, Outcome
+from lib.supervisor.outcome import DelegatedPart, Missing, Outcome
 
 MARKUP = '<script>x</script><img src="x" onerror="x">[a](b) ![a](b) <ftp://a> $5 or $6'
 JWT = "eyJhbGciOiJFUzI1NiJ9.eyJzdWIiOiJkdWMifQ.c2lnbmF0dXJl"
@@ -30,7 +30,7 @@ def outcome_of(text, state="completed"):
     counts = {"model_calls": 1, "input_tokens": 1, "output_tokens": 1}
     steps = [ToolUse(tool="query", arguments={}, result=text)]
     report = Report(steps=steps, unsupported=[], caveats=[], model=text, by_stand_in=False, **counts)
-    delegation = Delegation(text, text, state, text, report=report)
+    delegation = DelegatedPart(text, text, state, text, report=report)
     return Outcome(text, text, text, [delegation], [Missing(text, "writer", text)], caveats=[text])
 
 

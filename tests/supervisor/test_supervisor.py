@@ -32,6 +32,19 @@ def states(outcome):
     return {each.agent_id: each.state for each in outcome.delegations}
 
 
+async def test_an_agent_that_is_not_granted_is_not_advertised_under_its_tools_name(supervisor, login):
+    answer = (await supervisor.ask(login("analyst_mai"), "Hello")).answer
+    assert "writer_agent (not granted)" in answer
+    assert "ungranted_" not in answer
+
+
+async def test_a_name_in_place_of_a_session_is_explained(stack, supervisor):
+    with pytest.raises(WorkshopError, match="needs a session"):
+        await supervisor.ask("analyst_duc", "Hello")
+    with pytest.raises(NotAuthenticated, match="Pass the SessionToken"):
+        await stack.agents.client.send("analyst_duc", "analytics_agent", "Hello")
+
+
 def test_the_graph_can_be_drawn_and_its_code_names_no_agent(stack, supervisor):
     assert "dispatch -.-> delegate" in supervisor.graph.get_graph().draw_mermaid()
     files = Path(lib.supervisor.__file__).parent.glob("*.py")

@@ -11,9 +11,9 @@ from lib.classroom.scoring import Point, Scorecard
 from lib.errors import WorkshopError
 from lib.identity import SessionToken, lab_users
 from lib.runs import Run, ask
+from lib.runs.record import EMPTY
 from lib.stack import Stack
 from lib.supervisor import Outcome
-from lib.supervisor.answering import EMPTY
 
 WITHOUT_SKILLS, WITH_SKILLS, SUPERVISOR = ARMS = ("Without skills", "With skills", "Supervisor")
 
