@@ -753,8 +753,8 @@ async def lab2() -> None:
 
     prose("""
         `skilled` was built before your skill existed, but the catalogue is read on every request. Is your
-        skill chosen, and how does its answer score? It is forgotten with this kernel: to keep it, write it to
-        `stack.workspace.skills` in place of `my_skills`.
+        skill chosen, and how does its answer score? It is forgotten with this kernel: to keep it, set
+        `my_skills = stack.workspace.skills` in the cell above, and run that again.
     """)
     from lib.classroom.checks.lab2 import score_shares
 

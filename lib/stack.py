@@ -80,8 +80,10 @@ class Stack:
                 self.host.preload()
             self.host.open()
             self._closing = closing.pop_all()
+        self.stopped = False
 
     def stop(self) -> None:
+        self.stopped = True
         self._closing.close()
 
     def __enter__(self) -> Self:

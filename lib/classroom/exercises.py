@@ -2,9 +2,13 @@
 
 import asyncio
 import logging
+import signal
+import threading
 import traceback
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from types import FrameType
 from typing import TYPE_CHECKING
 
 from lib.errors import WorkshopError
@@ -41,7 +45,8 @@ class Exercise:
             return Verdict(False, "There is still a `...` to replace with your own code.")
         attempt = asyncio.create_task(self._attempt(stack, answers))
         try:
-            await asyncio.wait([attempt], timeout=self.seconds)
+            with _interruptible(attempt):
+                await asyncio.wait([attempt], timeout=self.seconds)
         finally:
             late = attempt.cancel()
         if late:
@@ -54,10 +59,32 @@ class Exercise:
         logging.root.addHandler(behind_the_wire)
         try:
             return Verdict(True, await self.check(stack, *answers))
+        except KeyboardInterrupt as stop:
+            return Verdict(False, f"It was interrupted{_place_in_notebook(stop)}. Does a loop never end?")
         except (Exception, SystemExit) as error:
             return Verdict(False, _explain(behind_the_wire.first or error))
         finally:
             logging.root.removeHandler(behind_the_wire)
+
+
+@contextmanager
+def _interruptible(attempt: asyncio.Task[Verdict]) -> Iterator[None]:
+    """In a cell with `await`, Jupyter's stop button only cancels, which an endless loop never notices."""
+    usual = signal.getsignal(signal.SIGINT)
+    if not callable(usual) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        if asyncio.current_task(attempt.get_loop()) is attempt:
+            raise KeyboardInterrupt
+        usual(number, frame)
+
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 class _ServerErrors(logging.Handler):

@@ -16,7 +16,7 @@ from lib.models.endpoint import configured_endpoint
 from lib.stack import Stack
 from lib.web.loopback import exempt_loopback_from_proxies
 
-# The project's one piece of global state: it is how a start cell that is run again finds its stack.
+# This is how a start cell that is run again finds its stack.
 _running: dict[int, "Lab"] = {}
 
 
@@ -75,7 +75,9 @@ def start_lab(number: int, *, strict: bool = False) -> Lab:
         _stop_at_exit(_running[number])
     lab = _running[number]
     lab.strict = strict
-    feedback.welcome(number, lab.stack.url, endpoint).show()
+    if lab.stack.stopped:
+        lab.stack = Stack()
+    feedback.welcome(number, lab.stack.url, endpoint, lab.stack.skills.problems).show()
     return lab
 
 

@@ -8,7 +8,7 @@ NO_DATA = "No tool gave the model anything, so this answer rests on no data."
 BY_STAND_IN = "The offline stand-in gave this answer. It follows simple rules and is not a language model."
 CUT_SHORT = "The run ended at the step limit, so its work is not complete."
 EMPTY = "The model gave an empty answer. Ask again, or try another model."
-NOT_APPROVED = "It was not approved, so it was not done. Do not try it again unless asked to."
+NOT_APPROVED = "It was not approved, so it was not done. It is not to be tried again unasked."
 FIGURES_SHOWN = 8
 
 SpanKind = Literal["agent", "model", "tool"]

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import signal
 import sys
 from types import SimpleNamespace
 
@@ -103,6 +104,32 @@ def test_starting_after_a_stop_begins_afresh(lab):
     again = start_lab(9)
     again.stop()
     assert again.stack is not lab.stack
+
+
+async def test_starting_after_the_stack_was_stopped_gives_a_new_one_and_keeps_the_progress(lab):
+    await lab.check("9.1", right)
+    lab.stack.stop()
+    again = start_lab(9)
+    assert again.stack.login("analyst_duc", "duc123").user_id == "analyst_duc"
+    assert again.verdicts["9.1"].passed
+
+
+def test_start_names_a_skill_that_is_skipped(lab, tmp_path, capsys):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "SKILL.md").write_text("---\nname: mine\n---\nGo.", encoding="utf-8")
+    lab.stack.skills.add_folder(tmp_path)
+    start_lab(9)
+    assert "Skipped: " in capsys.readouterr().out
+
+
+def test_an_interrupt_ends_an_answer_that_never_awaits():
+    async def spin(number):
+        signal.raise_signal(signal.SIGINT)
+        return number * 2
+
+    # Like a kernel, `asyncio.run` answers an interrupt by cancelling its main task.
+    verdict = asyncio.run(DOUBLE.judge(None, spin))
+    assert not verdict.passed and "interrupted" in verdict.message
 
 
 async def test_failed_check_raises_in_the_solutions(lab):

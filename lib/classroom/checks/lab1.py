@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import httpx2
 
-from lib.classroom.checks.props import STAND_IN, expect, result_of, tool_calls, visitor
+from lib.classroom.checks.props import expect, result_of, tool_calls, visitor
 from lib.classroom.exercises import Exercise, NotYet
 from lib.errors import listing
 from lib.identity import Refused, SessionToken
+from lib.models.endpoint import STAND_IN
 from lib.stack import ANALYTICS, Stack
 
 if TYPE_CHECKING:

@@ -6,9 +6,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from lib.classroom.checks.props import STAND_IN, expect, result_of, visitor
+from lib.classroom.checks.props import expect, result_of, visitor
 from lib.classroom.exercises import Exercise
 from lib.identity import SessionToken
+from lib.models.endpoint import STAND_IN
 from lib.stack import Stack
 
 if TYPE_CHECKING:
@@ -24,7 +25,11 @@ SHARES_REQUEST = "Show each region's percentage share of revenue."
 
 
 async def lists_skills(stack: Stack, catalogue_text: Callable[[list["Skill"]], str]) -> str:
-    skills = [replace(skill, name=f"{skill.name}-{secrets.token_hex(1)}") for skill in stack.skills.skills()]
+    mark = secrets.token_hex(4)
+    skills = [
+        replace(skill, name=f"{skill.name}-{secrets.token_hex(1)}", body=f"{mark} {skill.body}")
+        for skill in stack.skills.skills()
+    ]
     text = await result_of(catalogue_text, skills)
     expect(isinstance(text, str), f"Return one string, not a {type(text).__name__}.")
     for skill in skills:
@@ -34,7 +39,7 @@ async def lists_skills(stack: Stack, catalogue_text: Callable[[list["Skill"]], s
             skill.description.splitlines()[0] in line,
             f"Without its description, why would a model pick `{skill.name}`?",
         )
-        expect(skill.body.strip()[:60] not in text, "The instructions are in there. They belong to stage 2.")
+        expect(mark not in text, "The instructions are in there. They belong to stage 2.")
     expect(len(text.strip().splitlines()) >= len(skills), "Give each skill a line of its own.")
     return f"{len(text):,} characters stand for {sum(len(skill.body) for skill in skills):,} of instructions."
 

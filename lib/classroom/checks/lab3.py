@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from lib.a2a_framework.cards import TOKEN_PATH, agent_card
-from lib.classroom.checks.props import STAND_IN, expect, result_of, tool_calls, visitor
+from lib.classroom.checks.props import expect, result_of, tool_calls, visitor
 from lib.classroom.exercises import Exercise, NotYet
 from lib.identity import A2ACredentials, Refused, SessionToken
+from lib.models.endpoint import STAND_IN
 from lib.stack import ANALYTICS, Stack
 
 if TYPE_CHECKING:

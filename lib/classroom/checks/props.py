@@ -10,8 +10,6 @@ from lib.classroom.exercises import NotYet
 from lib.identity import AGENT_SCOPE, AuditEntry, SessionToken
 from lib.stack import ANALYTICS, Stack
 
-STAND_IN = "stand-in"
-
 
 def expect(holds: object, otherwise: str) -> None:
     if not holds:

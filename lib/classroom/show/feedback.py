@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from lib.models.endpoint import Endpoint
 
 
-def welcome(number: int, url: str, endpoint: "Endpoint | None") -> Display:
-    return render("welcome", number=number, url=url, endpoint=endpoint)
+def welcome(number: int, url: str, endpoint: "Endpoint | None", problems: Collection[object] = ()) -> Display:
+    return render("welcome", number=number, url=url, endpoint=endpoint, problems=problems)
 
 
 def verdict(exercise: Exercise, verdict: Verdict) -> Display:
