@@ -343,6 +343,16 @@ def write(path: Path, content: Json) -> None:
     draft.replace(path)
 
 
+def keep_outputs(path: Path) -> Path | None:
+    """Copy a notebook that has outputs, which a real model may have been paid for, and say where to."""
+    found = json.loads(path.read_text(encoding="utf-8-sig"))
+    if not any(each.get("outputs") for each in found["cells"]):
+        return None
+    copy = path.parent / "earlier" / f"{path.stem}-{_digest(found)[:8]}.ipynb"
+    write(copy, found)
+    return copy
+
+
 def editions(source: Path) -> dict[Path, Json]:
     """Every notebook that `source` describes, by its path."""
     folder = source.parent / "notebooks"
@@ -368,6 +378,8 @@ def refresh(source: Path, *, check: bool = False) -> bool:
             print(f"{name} is {state}. Run: python {source.name}")
             all_current = False
         else:
+            if state == "outdated" and (copy := keep_outputs(path)):
+                print(f"{name} had been run. Its outputs are kept in {copy}.")
             write(path, fresh)
             print(f"{name} is written.")
     return all_current

@@ -35,10 +35,15 @@ class Workspace:
         return self.root == PACKAGE / "_workshop"
 
     @property
+    def home(self) -> Path:
+        """Where the user's own files are."""
+        return Path.cwd() if self.is_packaged else self.root
+
+    @property
     def env_file(self) -> Path:
         if chosen := os.environ.get("WORKSHOP_ENV_FILE"):
             return Path(chosen)
-        return (Path.cwd() if self.is_packaged else self.root) / ".env"
+        return self.home / ".env"
 
     @property
     def database(self) -> Path:

@@ -59,6 +59,7 @@ def test_start_builds_what_is_missing_keeps_an_edited_notebook_and_opens_lab_1(h
     notebook["cells"][0]["source"] = ["My own notes"]
     lab1.write_text(json.dumps(notebook), encoding="utf-8")
     lab2.unlink()
+    lab1.with_name("Lab1_Copy.ipynb").write_text("{}", encoding="utf-8")
     with running(*WORKSHOP, "start", "--no-browser", "--port=0", cwd=home) as jupyter:
         url, page, token = jupyter.wait_for(r"(http://127\.0\.0\.1:\d+)(/lab\S*)\?token=(\w+)\s").groups()
         with httpx2.Client(

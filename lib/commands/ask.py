@@ -33,6 +33,8 @@ def ask(
     question = " ".join(words).encode(errors="surrogateescape").decode(errors="replace")
     answer = _ask_supervisor if supervisor else _ask_analyst
     with Stack() as stack:
+        for problem in stack.skills.problems:
+            note(str(problem))
         asyncio.run(answer(stack, stack.login(user, password), question))
 
 

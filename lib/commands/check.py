@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lib.commands.generator import run_generator
 from lib.console import note, one_line, say
 from lib.errors import WorkshopError
 from lib.workspace import MARKER, Workspace
@@ -24,9 +25,11 @@ def check(
     from lib.classroom.execution import execute
     from lib.settings import load_settings
 
-    solutions = Workspace.find().notebooks / "solutions"
+    workspace = Workspace.find()
+    solutions = workspace.notebooks / "solutions"
     if not (notebooks := sorted(solutions.glob("[!.]*.ipynb"))):
         raise WorkshopError(f"There is no notebook in {solutions}. Run: python {MARKER}")
+    _refuse_outdated(workspace)
     folder = html and _made(html.expanduser())
     note(f"Running the notebooks in {solutions}")
     cell_seconds = MODEL_CALLS_IN_A_CELL * load_settings().model_timeout
@@ -36,6 +39,14 @@ def check(
             say(f"Wrote {execution.write_html(folder)}")
     if failed := sum(bool(each.failure) for each in executions):
         raise WorkshopError(f"{failed} of {len(executions)} failed. `workshop doctor` checks the set-up.")
+
+
+def _refuse_outdated(workspace: Workspace) -> None:
+    """They would pass for a source that was never run."""
+    if (workspace.root / MARKER).is_file():
+        for line in run_generator(workspace.root, "--check"):
+            if line.startswith("notebooks/solutions/") and " is outdated." in line:
+                raise WorkshopError(line)
 
 
 def _made(folder: Path) -> Path:

@@ -4,6 +4,8 @@ import platform
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from difflib import get_close_matches
+from pathlib import Path
 
 from lib.commands.kernel import KERNEL, kernel_python
 from lib.console import one_line, say
@@ -22,6 +24,8 @@ def doctor() -> None:
         "Python": check_python,
         "Packages": check_packages,
         "Settings": check_settings,
+        "Config": check_config,
+        "Skills": check_skills,
         "Kernel": check_kernel,
         "Database": check_database,
         "Model": check_model,
@@ -65,16 +69,52 @@ def check_packages() -> str:
 
 
 def check_settings() -> str:
-    from lib.settings import load_settings
+    from dotenv import dotenv_values
+
+    from lib.settings import Settings, load_settings
 
     load_settings()
     file = Workspace.find().env_file
     if file.is_file():
+        given = {name.upper() for name, value in dotenv_values(file, encoding="utf-8-sig").items() if value}
+        known = {name.upper() for name in Settings.model_fields}
+        _refuse_near_misses(file, given - known, known - given)
         return f"read from {file}"
     for misnamed in (f"{file.name}.txt", file.name.lstrip(".")):
         if file.with_name(misnamed).is_file():
             raise WorkshopError(f"{file.with_name(misnamed)} is not read. Rename it to {file.name}.")
     return f"there is no {file}, which is fine"
+
+
+def check_config() -> str:
+    from lib.a2a_framework.cards import read_cards
+    from lib.identity import lab_users
+    from lib.stack import PATHS
+
+    workspace = Workspace.find()
+    users, cards = lab_users(workspace.users), read_cards(workspace.agent_cards)
+    grants = [grant for user in users.values() for grant in user.grants()]
+    served, scopes = {*PATHS, *cards}, {scope for _, scope, _ in grants}
+    _refuse_near_misses(workspace.users, {target for target, _, _ in grants} - served, served)
+    _refuse_near_misses(workspace.users, scopes, scopes, likeness=0.9)
+    return f"{len(users)} users and {len(cards)} agent cards"
+
+
+def _refuse_near_misses(file: Path, names: set[str], known: set[str], likeness: float = 0.8) -> None:
+    """A name that is merely unknown may be for another tool, or for a server that a cell will start."""
+    for name in sorted(names):
+        if like := get_close_matches(name, known - {name}, 1, likeness):
+            raise WorkshopError(f"{file} has {name}, which is almost {like[0]}. Correct the mistyped name.")
+
+
+def check_skills() -> str:
+    from lib.code_sandbox import CodeSandbox
+    from lib.skill_loader import SkillLibrary
+
+    library = SkillLibrary(Workspace.find().skills, CodeSandbox())
+    if skipped := [problem.message for problem in library.problems if problem.skipped]:
+        raise WorkshopError(" ".join(skipped))
+    return one_line(" ".join([f"{len(library.skills())} load.", *map(str, library.problems)]))
 
 
 def check_kernel() -> str:

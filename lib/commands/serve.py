@@ -30,7 +30,7 @@ def serve(
 
     # An outside client may call before any agent has run, which is what usually starts tracing.
     tracing.enabled()
-    state = (state or _default_state()).expanduser().resolve()
+    state = (state or Workspace.find().home / ".workshop" / "state").expanduser().resolve()
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     with suppress(KeyboardInterrupt), Stack(state=state, port=port, preload=True) as stack:
@@ -40,11 +40,6 @@ def serve(
         while True:
             time.sleep(1)
     say("Stopped.")
-
-
-def _default_state() -> Path:
-    workspace = Workspace.find()
-    return (Path.cwd() if workspace.is_packaged else workspace.root) / ".workshop" / "state"
 
 
 def _announce(stack: "Stack") -> None:

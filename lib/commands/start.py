@@ -1,13 +1,12 @@
 """`workshop start`"""
 
 import os
-import subprocess
-import sys
 from pathlib import Path
 from urllib.parse import quote
 
 import typer
 
+from lib.commands.generator import run_generator
 from lib.commands.kernel import register_kernel
 from lib.console import note
 from lib.errors import WorkshopError
@@ -34,12 +33,14 @@ def start(context: typer.Context) -> None:
 
 def _first_lab(workspace: Workspace) -> Path:
     """The generator writes the notebooks that are missing, and keeps any that someone has edited."""
-    generated = subprocess.run([sys.executable, MARKER], cwd=workspace.root)
-    if generated.returncode:
-        note("The notebooks stay as they are.")
-    # A copy, such as "Lab1_… (1).ipynb", has a longer name than the original.
-    if labs := sorted(workspace.notebooks.glob("Lab1_*.ipynb"), key=lambda lab: len(lab.name)):
-        return labs[0]
+    try:
+        for line in run_generator(workspace.root):
+            note(line)
+    except WorkshopError as fault:
+        note(f"{fault}\nThe notebooks stay as they are.")
+    if labs := sorted(workspace.notebooks.glob("Lab1_*.ipynb")):
+        # A copy or a renamed one has no solutions of its name.
+        return max(labs, key=lambda lab: (workspace.notebooks / "solutions" / lab.name).exists())
     raise WorkshopError(f"There is no Lab 1 in {workspace.notebooks}, and {MARKER} did not make one.")
 
 

@@ -183,6 +183,15 @@ def test_notebook_that_was_only_run_keeps_its_outputs(source, student):
     assert student.read_bytes() == before
 
 
+def test_outputs_are_kept_when_a_notebook_that_was_run_is_replaced(source, student):
+    resave(student, run_and_save)
+    before = nbformat.read(student, 4)
+    source_in(source.parent, "newer = 1")
+    assert refresh(source)
+    (copy,) = student.parent.glob("**/earlier/*")
+    assert nbformat.read(copy, 4) == before != nbformat.read(student, 4)
+
+
 def test_notebook_that_was_only_run_follows_the_source(source, student):
     resave(student, run_and_save)
     source_in(source.parent, "newer = 1")

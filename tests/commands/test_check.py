@@ -33,3 +33,13 @@ def test_a_file_in_place_of_the_handouts_folder_is_refused_before_anything_runs(
     finished = cli("check", "--html", tmp_path / "taken")
     assert (finished.returncode, finished.stdout) == (1, "")
     assert "Cannot write handouts" in finished.stderr
+
+
+def test_solutions_older_than_their_source_are_refused(cli, tmp_path, monkeypatch):
+    cli("init", tmp_path)
+    monkeypatch.setenv("WORKSHOP_HOME", str(tmp_path))
+    source = tmp_path / "generate_notebooks.py"
+    source.write_bytes(source.read_bytes().replace(b"lab = start_lab(2)", b"lab = start_lab(2) / 0"))
+    finished = cli("check")
+    assert (finished.returncode, finished.stdout) == (1, "")
+    assert "Lab2_Skills_Better_Output.ipynb is outdated. Run: python generate_notebooks.py" in finished.stderr

@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 from contextlib import closing
 from importlib import metadata
@@ -21,7 +22,7 @@ SCRIPT = Workspace.shipped().root / "scripts" / "setup_check.py"
 def test_a_sound_set_up_passes_every_check_and_the_stand_in_is_named():
     finished = run(sys.executable, SCRIPT)
     assert (finished.returncode, finished.stderr) == (0, ""), finished.stdout
-    assert [line.split()[0] for line in finished.stdout.splitlines()] == ["ok"] * 7
+    assert [line.split()[0] for line in finished.stdout.splitlines()] == ["ok"] * 9
     assert "the offline stand-in called list_products" in finished.stdout
 
 
@@ -63,6 +64,40 @@ def test_settings_that_an_editor_saved_under_another_name_are_noticed(tmp_path, 
     (tmp_path / ".env.txt").touch()
     with pytest.raises(WorkshopError, match=r"Rename it to \.env\."):
         doctor.check_settings()
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    for name in ("config", "skills"):
+        shutil.copytree(Workspace.shipped().root / name, tmp_path / name)
+    monkeypatch.setenv("WORKSHOP_HOME", str(tmp_path))
+    monkeypatch.setenv("WORKSHOP_ENV_FILE", str(tmp_path / ".env"))
+    (tmp_path / ".env").write_text("ANTHROPIC_API_KEY=a\nOPENAI_ORG_ID=b\nopenai_model=c\n", encoding="utf-8")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("check", "file", "right", "typed", "finding"),
+    [
+        (doctor.check_settings, ".env", "ANTHROPIC_API_KEY", "OPENAI_KEY", "almost OPENAI_API_KEY"),
+        (doctor.check_config, "config/users.toml", '"products:read"', '"product:read"', "almost products:"),
+        (doctor.check_config, "config/users.toml", '"writer_agent"', '"writter_agent"', "almost writer_"),
+        (
+            doctor.check_config,
+            "config/agent_cards/writer_agent.json",
+            '"version"',
+            '"v"',
+            "writer_agent.json",
+        ),
+        (doctor.check_skills, "skills/kpi-report-skill/SKILL.md", "description:", "descr:", "SKILL.md"),
+    ],
+)
+def test_a_mistyped_name_is_found(home, check, file, right, typed, finding):
+    check()
+    text = (home / file).read_text(encoding="utf-8")
+    (home / file).write_text(text.replace(right, typed, 1), encoding="utf-8")
+    with pytest.raises(WorkshopError, match=finding):
+        check()
 
 
 @pytest.fixture
