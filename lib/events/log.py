@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import NoReturn
 
 from pydantic_core import PydanticSerializationError, to_json
 
@@ -12,12 +13,13 @@ from lib.events.contract import (
     STREAM_INITIALIZED,
     STREAM_PAUSED,
     STREAM_RESUMED,
+    Cause,
     Event,
     EventInput,
 )
 from lib.events.errors import KeyConflict, RunawayLoop, StreamPaused, WrongOffset
-from lib.events.loop_guard import LoopGuard
-from lib.events.paths import ancestors
+from lib.events.loop_guard import LoopGuard, Verdict
+from lib.events.paths import ROOT, ancestors
 from lib.state import Database
 from lib.web.problems import Problem
 
@@ -69,6 +71,8 @@ class Log:
         if event.offset not in (None, offset):
             raise WrongOffset(f"The next offset of {path} is {offset}, not {event.offset}. Read what is new.")
         body = _body(path, offset, event, author)
+        if not stream and event.cause:
+            self._admit_new_stream(project, event.cause, author)
         stream = stream or self._create(project, path, event, author)
         self._admit(stream, event, author)
         self._insert(stream, body, event.idempotency_key)
@@ -91,16 +95,24 @@ class Log:
 
     def _admit(self, stream: Stream, event: EventInput, author: str) -> None:
         if verdict := self._guard.judge(stream.id, event):
-            if verdict.is_news and not stream.paused_for:
-                self._set_paused(stream, verdict.reason)
-                self._announce(
-                    stream, EventInput(type=STREAM_PAUSED, payload={"reason": verdict.reason}), author
-                )
-            raise RunawayLoop(f"A runaway loop paused {stream.path}: {verdict.reason} {HOW_TO_RESUME}")
+            self._end_loop(stream, verdict, author)
         if stream.paused_for:
             if event.type != STREAM_RESUMED:
                 raise StreamPaused(f"{stream.path} is paused: {stream.paused_for} {HOW_TO_RESUME}")
             self._set_paused(stream, None)
+
+    def _admit_new_stream(self, project: str, cause: Cause, author: str) -> None:
+        """The pause goes where the loop began, if that is in this project: nobody watches its last twig."""
+        if verdict := self._guard.judge_new_stream(project, cause):
+            for path in (cause.origin.partition("@")[0], ROOT):
+                if stream := find_stream(self._database, project, path):
+                    self._end_loop(stream, verdict, author)
+
+    def _end_loop(self, stream: Stream, verdict: Verdict, author: str) -> NoReturn:
+        if verdict.is_news and not stream.paused_for:
+            self._set_paused(stream, verdict.reason)
+            self._announce(stream, EventInput(type=STREAM_PAUSED, payload={"reason": verdict.reason}), author)
+        raise RunawayLoop(f"A runaway loop paused {stream.path}: {verdict.reason} {HOW_TO_RESUME}")
 
     def _create(self, project: str, path: str, first: EventInput, author: str) -> Stream:
         """Ancestors that do not exist yet are created on the way down, and announced like any stream."""

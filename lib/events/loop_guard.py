@@ -15,6 +15,7 @@ from lib.events.contract import Cause, EventInput
 
 MAX_CHAIN = 100
 MAX_REPEATS = 500
+MAX_NEW_STREAMS = 1000
 MAX_ALTERNATIONS = 1000
 ALTERNATION_SECONDS = 60
 REMEMBERED = 10_000
@@ -32,6 +33,10 @@ class _Chain:
     repeats: int = 0
     caught: bool = False
 
+    def catch(self, reason: str) -> Verdict:
+        is_news, self.caught = not self.caught, True
+        return Verdict(reason, is_news)
+
 
 @dataclass
 class _Rally:
@@ -44,12 +49,23 @@ class LoopGuard:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._chain = lru_cache(REMEMBERED)(lambda stream, origin: _Chain())
+        self._spread = lru_cache(REMEMBERED)(lambda project, origin: _Chain())
         self._rally = lru_cache(REMEMBERED)(lambda stream: _Rally())
 
     def judge(self, stream: int, event: EventInput) -> Verdict | None:
         if event.cause:
             return self._judge_chain(self._chain(stream, event.cause.origin), event.type, event.cause)
         return self._judge_rally(self._rally(stream), event.type)
+
+    def judge_new_stream(self, project: str, cause: Cause) -> Verdict | None:
+        """A loop that branches into new streams leaves too little in any one of them to be seen there."""
+        if max(cause.types.values(), default=0) < 2:
+            return None
+        spread = self._spread(project, cause.origin)
+        spread.repeats += 1
+        if spread.repeats <= MAX_NEW_STREAMS:
+            return None
+        return spread.catch(f"{cause.origin} led to over {MAX_NEW_STREAMS} new streams by repeating itself.")
 
     def _judge_chain(self, chain: _Chain, event_type: str, cause: Cause) -> Verdict | None:
         # A loop that branches grows wide long before it grows long.
@@ -61,8 +77,7 @@ class LoopGuard:
             reason = f"{cause.origin} led to over {MAX_REPEATS} events that were caused by their own type."
         else:
             return None
-        is_news, chain.caught = not chain.caught, True
-        return Verdict(reason, is_news)
+        return chain.catch(reason)
 
     def _judge_rally(self, rally: _Rally, event_type: str) -> Verdict | None:
         """Programs that use bare HTTP name no causes. Two that answer each other still take turns."""

@@ -55,6 +55,40 @@ async def test_a_loop_through_ever_new_streams_and_the_bare_client_is_stopped(cl
         assert (await wait_for_event(client, "/xxxxxx", "stream-paused")).offset == 2
 
 
+@pytest.mark.parametrize("trigger", ["ping", "stream-initialized"])
+async def test_a_loop_that_branches_into_new_streams_pauses_the_one_where_it_began(
+    client, monkeypatch, trigger
+):
+    monkeypatch.setattr("lib.events.loop_guard.MAX_NEW_STREAMS", 10)
+
+    async def split(event, state, append):
+        if event.type == trigger and event.stream_path.count("/") < 6:
+            await append(PING, "./left")
+            await append(PING, "./right")
+
+    async with PatternProcessorRuntime(client, define_processor(slug="split", after_append=split), "/a/**"):
+        await client.append("/a", PING)
+        assert (
+            "over 10 new streams" in (await wait_for_event(client, "/a", "stream-paused")).payload["reason"]
+        )
+    assert len(await of_type(client, "/a", "child-stream-created")) <= 2 + 10
+
+
+async def test_one_event_may_fan_out_to_many_streams_that_each_take_a_few_turns(client, monkeypatch):
+    monkeypatch.setattr("lib.events.loop_guard.MAX_NEW_STREAMS", 3)
+    monkeypatch.setattr("lib.events.loop_guard.MAX_REPEATS", 5)
+    shops = [f"/a/{number}" for number in range(10)]
+
+    async def work(event, pings, append):
+        for path in shops if event.stream_path == "/a" else ["./"]:
+            await append(PING if pings < 5 else {"type": "done"}, path)
+
+    async with PatternProcessorRuntime(client, on_ping(work), "/a/**"):
+        await client.append("/a", PING)
+        for shop in shops:
+            await wait_for_event(client, shop, "done")
+
+
 def test_a_slow_loop_is_caught_whatever_the_clock_says():
     days = iter(range(0, 10**9, 86_400))
     assert LoopGuard(lambda: next(days)).judge(1, EventInput(type="ping", cause=TOO_LONG))
