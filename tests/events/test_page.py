@@ -62,6 +62,22 @@ def test_payloads_and_types_are_text_under_a_strict_policy(page, stack, api):
     assert "default-src 'none'" in policy and "unsafe" not in policy
 
 
+def test_a_run_of_chunks_is_one_row_of_text_and_a_short_payload_is_one_line(page, stack, api):
+    def chunk(request, text):
+        api.post("/", json={"type": "llm-output-chunk-added", "payload": {"request": request, "text": text}})
+
+    api.post("/", json={"type": "asked", "payload": {"a": 1, "b": 2}})
+    chunk(2, "Xin")
+    chunk(2, " <i>chào")
+    log_in(page, stack.url)
+    texts = page.locator("#events pre")
+    expect(texts).to_have_text(['{"a":1,"b":2}', "Xin <i>chào"])
+    chunk(2, "!")
+    chunk(9, "Next")
+    expect(texts).to_have_text(['{"a":1,"b":2}', "Xin <i>chào!", "Next"])
+    expect(page.locator("#events li > :first-child")).to_have_text(["1", "2", "3-5", "6"])
+
+
 def test_each_refusal_is_explained_and_what_was_typed_is_kept(page, stack):
     alert = page.get_by_role("alert")
     log_in(page, stack.url, password="wrong")

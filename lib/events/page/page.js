@@ -1,8 +1,10 @@
-// Whatever an event holds is set as textContent, so none of it can become markup.
+// Whatever an event holds is set as text, so none of it can become markup.
 
 import { follow, logIn, logOut, parse, request } from "./api.js";
 
 const SHOWN_EVENTS = 200;
+const SHORT_PAYLOAD = 100;
+const CHUNK_ADDED = "llm-output-chunk-added";
 
 const $ = (selector) => document.querySelector(selector);
 const element = (tag, textContent = "") => Object.assign(document.createElement(tag), { textContent });
@@ -90,17 +92,37 @@ async function openEarlier() {
 function show(events) {
   const list = $("#events");
   const atEnd = list.scrollTop + list.clientHeight >= list.scrollHeight - 40;
-  list.append(...events.slice(-SHOWN_EVENTS).map(eventItem));
+  for (const event of events) {
+    const run = runOf(event);
+    if (run && run === list.lastChild?.run) extend(list.lastChild, event);
+    else list.append(eventItem(event, run));
+  }
   while (list.children.length > SHOWN_EVENTS) list.firstChild.remove();
   $("#earlier").hidden = !(list.firstChild?.value > 1);
   if (atEnd) list.scrollTop = list.scrollHeight;
 }
 
-function eventItem({ offset, type, author, created_at, payload, metadata }) {
-  const item = Object.assign(element("li"), { value: offset });
+// Chunks of one answer that follow each other share a row, or they would bury the conversation.
+function runOf({ type, author, payload: { request, text, ...more }, metadata }) {
+  const isPlainChunk = type === CHUNK_ADDED && typeof text === "string" && !metadata && !Object.keys(more).length;
+  return isPlainChunk && JSON.stringify([author, request]);
+}
+
+function extend(item, { offset, payload }) {
+  item.firstChild.textContent = `${item.value}-${offset}`;
+  item.lastChild.append(payload.text);
+}
+
+function payloadText(payload) {
+  const line = JSON.stringify(payload);
+  return line.length <= SHORT_PAYLOAD ? line : JSON.stringify(payload, null, 2);
+}
+
+function eventItem({ offset, type, author, created_at, payload, metadata }, run) {
+  const item = Object.assign(element("li"), { value: offset, run });
   const byline = `${author} · ${new Date(created_at).toLocaleString()}`;
   item.append(element("span", offset), element("b", type), element("span", byline));
-  if (Object.keys(payload).length) item.append(element("pre", JSON.stringify(payload, null, 2)));
+  if (Object.keys(payload).length) item.append(element("pre", run ? payload.text : payloadText(payload)));
   if (metadata) item.append(element("pre", `metadata: ${JSON.stringify(metadata)}`));
   return item;
 }
