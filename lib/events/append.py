@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from lib.events.client import EventsClient
-from lib.events.contract import Event, EventLike, checked_event
+from lib.events.contract import Event, EventLike, checked_event, own_key
 from lib.events.paths import resolve_path
 from lib.events.retry import patiently
 
@@ -51,18 +51,22 @@ class Append:
         self.client = client
         self._event = event
         self._job = job
-        self._key = f"{client.connection.user_id}:{name}:{event.stream_path}@{event.offset}"
+        self._key = own_key(client.connection.user_id, f"{name}:{event.stream_path}@{event.offset}")
         self._sent: Counter[tuple[str, str]] = Counter()
 
     async def __call__(self, event: EventLike, path: str = "./") -> Event:
         """Write to this stream, or to `/an/absolute/path`, `./child` or `../`."""
+        return await patiently(self.prepare(event, path))
+
+    def prepare(self, event: EventLike, path: str = "./") -> Callable[[], Awaitable[Event]]:
+        """One try at that append, which is safe to repeat: for a caller who must do the waiting itself."""
         checked, target = checked_event(event), resolve_path(self._event.stream_path, path)
         filled: dict[str, Any] = {"cause": self._event.as_cause()}
         if derived := checked.idempotency_key is None:
             self._sent[target, checked.type] += 1
             filled["idempotency_key"] = f"{self._key}:{checked.type}:{self._sent[target, checked.type]}"
         complete = checked.model_copy(update=filled)
-        return await patiently(lambda: self.client.append(target, complete, keep_first=derived))
+        return lambda: self.client.append(target, complete, keep_first=derived)
 
     async def start_job(self, work: Work) -> None:
         """Run `work` while later events are handled, in place of any earlier job on this stream."""

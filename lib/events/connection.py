@@ -22,6 +22,10 @@ REQUESTS_AT_ONCE = 8
 ATTEMPTS = 10
 
 
+def configured_user(settings: Settings) -> str:
+    return (settings.workshop_user or DEFAULT_USER).lower()
+
+
 @dataclass(frozen=True)
 class Login:
     user_id: str
@@ -30,7 +34,7 @@ class Login:
     @classmethod
     def of(cls, settings: Settings) -> "Login":
         """A lab user's password is public, so it need not be set."""
-        user_id = (settings.workshop_user or DEFAULT_USER).lower()
+        user_id = configured_user(settings)
         if settings.workshop_password:
             return cls(user_id, settings.workshop_password.get_secret_value())
         if user := lab_users().get(user_id):

@@ -24,6 +24,7 @@ SERVICE_TYPES = frozenset({STREAM_INITIALIZED, CHILD_STREAM_CREATED, INVALID_EVE
 MAX_EVENT_BYTES = 1024 * 1024
 MAX_PAGE_EVENTS = 1000
 HEAD_HEADER = "Stream-Offset"
+OWN_KEY_MARK = "~"
 
 _STRICT_JSON = json.JSONEncoder(allow_nan=False)
 
@@ -83,6 +84,19 @@ class Event(BaseModel):
 
 
 EventLike = EventInput | Mapping[str, Any]
+
+
+def own_key(author: str, name: str) -> str:
+    """An idempotency key that nobody else may use. In a shared project, a plain one could be taken first."""
+    return f"{OWN_KEY_MARK}{author}:{name}"
+
+
+def require_usable_key(key: str | None, author: str) -> None:
+    if key and key.startswith(OWN_KEY_MARK) and not key.startswith(mine := own_key(author, "")):
+        raise Problem(
+            f"{author} may not use the key {key!r:.80}. Begin it with {mine!r}, or without {OWN_KEY_MARK!r}.",
+            code="reserved_key",
+        )
 
 
 def checked_event(event: EventLike) -> EventInput:

@@ -4,17 +4,19 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from itertools import islice
-from typing import Generic
+from typing import Any, Generic
 
 from lib.errors import WorkshopError
 from lib.events.client import EventsClient
 from lib.events.contract import MAX_PAGE_EVENTS
 from lib.events.processor import Processor, State
 from lib.events.retry import patiently
-from lib.events.worker import Worker
+from lib.events.worker import NotRunning, Worker
 
 GATHER_SECONDS = 0.05
 LAST_SAVE_SECONDS = 3
+
+_at_work: set["Crew[Any]"] = set()
 
 
 class Crew(Generic[State]):
@@ -31,6 +33,7 @@ class Crew(Generic[State]):
         """What stops a worker, such as a logout, stops the block as well and is raised from it."""
         self.workers.clear()
         self._saved = await self._client.progress(self._processor.slug)
+        _at_work.add(self)
         try:
             async with asyncio.TaskGroup() as self.tasks:
                 self.tasks.create_task(self._keep_saving())
@@ -40,16 +43,33 @@ class Crew(Generic[State]):
             if failures := [error for error in group.exceptions if not isinstance(error, _Finished)]:
                 raise failures[0] from failures[0].__cause__
         finally:
+            _at_work.discard(self)
+            for worker in self.workers.values():
+                await worker.mark_stopped()
             # If this fails, a few events are handled again at the next start, as after a crash.
             with suppress(WorkshopError, TimeoutError):
                 await asyncio.wait_for(self._save(), LAST_SAVE_SECONDS)
 
     def worker(self, path: str) -> Worker[State]:
         if path not in self.workers:
+            if self not in _at_work:
+                raise NotRunning(self._processor.slug)
+            self._require_free_slug(path)
             handled = self._saved.get(path, 0)
             self.workers[path] = Worker(self._client, self._processor, path, handled, self._note)
             self.tasks.create_task(self.workers[path].run())
         return self.workers[path]
+
+    def _require_free_slug(self, path: str) -> None:
+        """Both would derive the same keys, so one's appends would be dropped as repeats of the other's."""
+        slug = self._processor.slug
+        for crew in tuple(_at_work):
+            shares_keys = crew._client is self._client and crew._processor.slug == slug
+            if shares_keys and path in crew.workers and crew._processor != self._processor:
+                raise WorkshopError(
+                    f"Two processors have the slug {slug} on {path}. Give each its own. "
+                    "For a second runner of one processor, pass the same object or another client."
+                )
 
     def _note(self, path: str, offset: int) -> None:
         self._unsaved[path] = offset

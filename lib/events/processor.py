@@ -37,7 +37,7 @@ def define_processor(
 ) -> Processor[State]:
     """Progress is stored under `slug`, so each processor needs its own.
 
-    `reduce` returns the state after an event. It sees the whole stream again at every start.
+    `reduce` returns a new state and leaves the old one as it is. It sees the whole stream at every start.
     `after_append` gets that state, for each event that has not been handled yet.
     `caught_up` runs once after each start, with the latest event: the place to restart work that was cut off.
     """

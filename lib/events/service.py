@@ -12,7 +12,15 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from lib.errors import field_faults, listing
-from lib.events.contract import HEAD_HEADER, MAX_PAGE_EVENTS, READ, WRITE, Offset, event_from_outside
+from lib.events.contract import (
+    HEAD_HEADER,
+    MAX_PAGE_EVENTS,
+    READ,
+    WRITE,
+    Offset,
+    event_from_outside,
+    require_usable_key,
+)
 from lib.events.errors import BadPath
 from lib.events.paths import ROOT, Pattern, normalize_path
 from lib.events.progress import Progress
@@ -67,6 +75,7 @@ class StreamsService:
     async def _append(self, request: Request) -> Response:
         project, author = self._require(WRITE, request)
         path, event = _path(request), event_from_outside(_json(await request.body()))
+        require_usable_key(event.idempotency_key, author)
         keep_first = request.query_params.get("keep_first") == "true"
         stored = await self._store.append(project, path, event, author, keep_first=keep_first)
         return Response(b'{"event":%b}' % stored, media_type=JSON)

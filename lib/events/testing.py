@@ -1,46 +1,13 @@
 """Helpers for tests and scripts that work with a running service."""
 
-import asyncio
 import secrets
-from collections.abc import Callable
-from contextlib import aclosing
 
-from lib.errors import WorkshopError
-from lib.events.client import EventsClient
-from lib.events.contract import Event
 from lib.events.paths import normalize_path, normalize_path_prefix
+from lib.events.waiting import NoSuchEvent, wait_for_event
 
-WAIT_SECONDS = 30
-
-
-class NoSuchEvent(WorkshopError, TimeoutError):
-    """The event did not come in time."""
+__all__ = ["NoSuchEvent", "fresh_path", "wait_for_event"]
 
 
 def fresh_path(prefix: str = "/test") -> str:
     """A path below `prefix` that nobody has used."""
     return normalize_path(f"{normalize_path_prefix(prefix)}/{secrets.token_hex(4)}")
-
-
-async def wait_for_event(
-    client: EventsClient,
-    path: str,
-    wanted: str | Callable[[Event], bool],
-    *,
-    after: int = 0,
-    timeout: float = WAIT_SECONDS,
-) -> Event:
-    """The first event, past or future, that has the type `wanted` or passes it as a test."""
-    seen: dict[str, None] = {}
-    try:
-        async with asyncio.timeout(timeout), aclosing(client.follow(path, after)) as events:
-            while True:
-                event = await anext(events)
-                if event.type == wanted if isinstance(wanted, str) else wanted(event):
-                    return event
-                seen[event.type] = None
-    except TimeoutError:
-        what = wanted if isinstance(wanted, str) else "matching event"
-        raise NoSuchEvent(
-            f"No {what} came to {path} in {timeout:g} s. It has: {', '.join(seen) or 'nothing'}."
-        ) from None

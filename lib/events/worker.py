@@ -5,23 +5,32 @@ import copy
 import inspect
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Generic
 
+from lib.errors import WorkshopError
 from lib.events.append import Append, Job
 from lib.events.client import EventsClient, current_cause
 from lib.events.contract import ERROR_OCCURRED, Event
-from lib.events.errors import RunawayLoop
+from lib.events.errors import KeyConflict, RunawayLoop
+from lib.events.failures import log_failure
 from lib.events.inbox import Inbox
 from lib.events.processor import Hook, Processor, State
 from lib.events.retry import back_off
-from lib.identity import redact
+from lib.identity import AccessDenied
 from lib.identity.client import Unreachable
 
 HOOK_ATTEMPTS = 4
-LONGEST_ERROR = 2000
 
 logger = logging.getLogger(__name__)
+
+
+class NotAsync(WorkshopError):
+    """Only a call can tell, since a plain function may return a coroutine."""
+
+
+class NotRunning(WorkshopError):
+    def __init__(self, slug: str) -> None:
+        super().__init__(f"The processor {slug} is not running. Wait for it inside its `async with` block.")
 
 
 class Worker(Generic[State]):
@@ -41,6 +50,7 @@ class Worker(Generic[State]):
         self._on_handled = on_handled
         self._job = Job(self._record_failure)
         self._reached = 0
+        self._stopped = False
         self._moved = asyncio.Condition()
 
     async def run(self) -> None:
@@ -62,7 +72,14 @@ class Worker(Generic[State]):
     async def reach(self, offset: int) -> None:
         """Wait until the event at `offset` is dealt with."""
         async with self._moved:
-            await self._moved.wait_for(lambda: self._reached >= offset)
+            await self._moved.wait_for(lambda: self._reached >= offset or self._stopped)
+        if self._reached < offset:
+            raise NotRunning(self._processor.slug)
+
+    async def mark_stopped(self) -> None:
+        async with self._moved:
+            self._stopped = True
+            self._moved.notify_all()
 
     async def _process(self, event: Event) -> None:
         is_new = event.offset > self._handled
@@ -86,7 +103,7 @@ class Worker(Generic[State]):
         while (error := await self._failure_of(hook, name, event)) is not None:
             # While the service is away, it is not the hook that fails.
             failures += not isinstance(error, Unreachable)
-            if failures == HOOK_ATTEMPTS or isinstance(error, RunawayLoop):
+            if failures == HOOK_ATTEMPTS or isinstance(error, RunawayLoop | NotAsync):
                 await self._record_failure(event, error)
                 return
             await asyncio.sleep(next(waits))
@@ -95,7 +112,7 @@ class Worker(Generic[State]):
         try:
             outcome = hook(event, self.state, Append(self._client, name, event, self._job))
             if not inspect.isawaitable(outcome):
-                return TypeError("A hook must be written with `async def`.")
+                return NotAsync("A hook must be written with `async def`.")
             await outcome
         except (Exception, asyncio.CancelledError) as error:
             # A hook that awaits a cancelled task of its own must not end this worker.
@@ -106,13 +123,16 @@ class Worker(Generic[State]):
 
     async def _record_failure(self, event: Event, error: BaseException) -> None:
         slug = self._processor.slug
-        reason = redact(f"{type(error).__name__}: {error}")[:LONGEST_ERROR].encode(errors="replace").decode()
-        logger.warning("%s failed on %s@%d. %r", slug, event.stream_path, event.offset, reason)
+        reason = log_failure(slug, event, error)
         # A loop has left its pause as a record. And a failure on a failure would be a loop of its own.
         if isinstance(error, RunawayLoop) or event.type == ERROR_OCCURRED:
             return
         payload = {"processor": slug, "offset": event.offset, "error": reason}
-        with suppress(RunawayLoop):
-            await Append(self._client, f"{slug}.failure", event, self._job)(
-                {"type": ERROR_OCCURRED, "payload": payload}
-            )
+        append = Append(self._client, f"{slug}.failure", event, self._job)
+        try:
+            await append({"type": ERROR_OCCURRED, "payload": payload})
+        except (AccessDenied, KeyConflict, RunawayLoop) as refusal:
+            # A hook that lacks the grant too would fail on every event, and each would count as handled.
+            if isinstance(error, AccessDenied) and isinstance(refusal, AccessDenied):
+                raise
+            logger.warning("That failure is not recorded in the stream. %s", refusal)

@@ -1,6 +1,10 @@
 import asyncio
 
+import pytest
+
 from lib.events import define_processor
+from lib.events.errors import RunawayLoop
+from lib.events.loop_guard import MAX_CHAIN
 
 PATIENCE = 60
 PING = {"type": "ping"}
@@ -14,6 +18,11 @@ async def until(condition):
 
 async def of_type(client, path, wanted):
     return [event for event in await client.read(path) if event.type == wanted]
+
+
+async def pause(client, path):
+    with pytest.raises(RunawayLoop):
+        await client.append(path, PING | {"cause": {"origin": f"{path}@2", "types": {"ping": MAX_CHAIN}}})
 
 
 def count_pings(event, pings):

@@ -2,6 +2,7 @@ import pytest
 
 from lib.events import Event
 from scripts.crash_streams import faults_in
+from tests.support.commands import served
 from tests.support.scripts import ROOT, run_script
 
 
@@ -54,6 +55,16 @@ def test_the_deployed_example_counts_on_after_its_restart(streams_after):
 
 def test_the_deployed_example_allows_loopback_on_a_stack_of_its_own():
     assert "{'pings': 2}" in run_script("scripts/examples/deployed_processor.py")
+
+
+def test_the_tutorials_settings_let_slack_and_pushes_through_a_served_stack(tmp_path, monkeypatch):
+    page = (ROOT / "docs" / "event-streams.md").read_text(encoding="utf-8")
+    (tmp_path / ".env").write_text(page.split("```ini")[1].split("```")[0], encoding="utf-8")
+    monkeypatch.setenv("WORKSHOP_ENV_FILE", str(tmp_path / ".env"))
+    with served(tmp_path / "state") as server:
+        for script, wanted in (("05_*/*.py", "Noted: Da Nang."), ("deployed_*.py", "{'pings': 2}")):
+            (path,) = ROOT.glob(f"scripts/examples/{script}")
+            assert wanted in run_script(path, cwd=tmp_path, BASE_URL=server.url)
 
 
 def test_the_scratch_script_runs(streams_after):

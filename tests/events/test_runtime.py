@@ -7,7 +7,7 @@ import pytest
 from lib.errors import WorkshopError
 from lib.events import PatternProcessorRuntime, ProcessorRuntime, create_events_client, define_processor
 from lib.events.testing import wait_for_event
-from lib.identity import NotAuthenticated
+from lib.identity import AccessDenied, NotAuthenticated
 from tests.events.support import PATIENCE, PING, of_type, on_ping, ping_pong, until
 
 
@@ -116,6 +116,91 @@ async def test_a_hook_that_keeps_failing_is_recorded_without_credentials_and_the
     assert await client.read("/a", after=2) == [error]
     assert (error.payload["processor"], error.payload["offset"]) == ("broken", 2)
     assert error.payload["error"].startswith("ValueError: bad") and token not in error.payload["error"]
+
+
+async def test_a_failure_is_logged_with_its_file_and_line_and_without_credentials(client, login, caplog):
+    token = login("analyst_duc").token
+
+    async def broken(event, pings, append):
+        raise ValueError(f"bad {token}")
+
+    async with ProcessorRuntime(client, on_ping(broken), "/a") as runtime:
+        await handled(runtime, await client.append("/a", PING))
+    assert f'test_runtime.py", line {broken.__code__.co_firstlineno + 1}, in broken' in caplog.text
+    assert token not in caplog.text
+
+
+async def test_a_reader_who_cannot_record_a_failure_goes_on(client_of, caplog):
+    async def look(event, pings, append):
+        return event.payload["absent"]
+
+    duc, nam = client_of("analyst_duc", "public"), client_of("viewer_nam", "public")
+    async with ProcessorRuntime(nam, on_ping(look), "/a") as runtime:
+        await duc.append("/a", PING)
+        assert await handled(runtime, await duc.append("/a", PING)) == 2
+    assert "needs streams:write" in caplog.text
+
+
+async def test_a_hook_that_may_not_append_stops_the_runtime_and_its_event_stays_unhandled(client_of):
+    duc, nam = client_of("analyst_duc", "public"), client_of("viewer_nam", "public")
+    ping = await duc.append("/a", PING)
+    with pytest.raises(AccessDenied, match="needs streams:write"):
+        await asyncio.wait_for(ProcessorRuntime(nam, ping_pong(), "/a").run(), PATIENCE)
+    assert (await nam.progress("test"))["/a"] < ping.offset
+
+
+async def test_another_user_cannot_take_a_key_that_a_processor_will_derive(client_of):
+    duc, mai = client_of("analyst_duc", "public"), client_of("analyst_mai", "public")
+    async with ProcessorRuntime(duc, ping_pong(), "/a"):
+        await duc.append("/a", PING)
+        key = (await wait_for_event(duc, "/a", "pong")).idempotency_key
+    with pytest.raises(WorkshopError, match="analyst_mai may not use"):
+        await mai.append("/a", PING | {"idempotency_key": key.replace("@2", "@4")})
+    assert await mai.append("/a", PING | {"idempotency_key": "order:17"})
+
+
+async def test_a_hook_that_is_not_async_is_not_tried_again(client):
+    runs = []
+    processor = define_processor(slug="plain", after_append=lambda event, *_: runs.append(event.offset))
+    ping = await client.append("/a", PING)
+    async with ProcessorRuntime(client, processor, "/a") as runtime:
+        await handled(runtime, ping)
+    assert runs.count(ping.offset) == 1
+
+
+@pytest.mark.parametrize("pattern", ["/a", "/*"])
+async def test_two_processors_cannot_share_a_slug_on_one_stream(client, pattern):
+    other = on_ping(lambda event, pings, append: append({"type": "other"}))
+    await client.append("/a", PING)
+    async with ProcessorRuntime(client, ping_pong(), "/a"):
+        with pytest.raises(WorkshopError, match="slug test on /a"):
+            await asyncio.wait_for(PatternProcessorRuntime(client, other, pattern).run(), PATIENCE)
+        async with ProcessorRuntime(client, other, "/b") as elsewhere:
+            await handled(elsewhere, await client.append("/b", PING))
+
+
+async def test_one_processor_may_run_twice_on_one_client(client):
+    processor = ping_pong()
+    async with (
+        ProcessorRuntime(client, processor, "/a") as one,
+        PatternProcessorRuntime(client, processor, "/*") as other,
+    ):
+        ping = await client.append("/a", PING)
+        assert await handled(one, ping) == await handled(other, ping) == 1
+    assert len(await of_type(client, "/a", "pong")) == 1
+
+
+async def test_waiting_for_a_runtime_that_is_not_running_is_an_error(client):
+    runtime = ProcessorRuntime(client, on_ping(lambda *_: asyncio.Event().wait()), "/a")
+    ping = await client.append("/a", PING)
+    with pytest.raises(WorkshopError, match="not running"):
+        await handled(runtime, ping)
+    async with runtime:
+        waiting = asyncio.create_task(handled(runtime, ping))
+        await until(lambda: runtime.state)
+    for late in (waiting, handled(runtime, ping)):
+        with pytest.raises(WorkshopError, match="not running"):
+            await late
 
 
 async def cancelled(event, state, append):

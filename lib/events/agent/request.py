@@ -11,7 +11,7 @@ from lib.errors import WorkshopError
 from lib.events.agent.conversation import MAX_HISTORY_CHARACTERS
 from lib.events.agent_events import CHUNK_ADDED, REQUEST_COMPLETED, REQUEST_FAILED
 from lib.events.append import Append
-from lib.events.contract import Event, EventInput
+from lib.events.contract import Event, EventInput, own_key
 from lib.events.errors import RunawayLoop
 from lib.events.retry import patiently
 from lib.identity import redact
@@ -43,7 +43,7 @@ async def end(request: Event, source: Event, append: Append, event_type: str, **
 async def append_once(key: str, source: Event, append: Append, event_type: str, **payload: Any) -> Event:
     """The first event with this key wins, and is returned. A derived key would differ with the source."""
     event = EventInput(
-        type=event_type, payload=payload, idempotency_key=f"{source.author}:{key}", cause=source.as_cause()
+        type=event_type, payload=payload, idempotency_key=own_key(source.author, key), cause=source.as_cause()
     )
     return await patiently(lambda: append.client.append(source.stream_path, event, keep_first=True))
 

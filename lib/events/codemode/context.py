@@ -7,6 +7,7 @@ from functools import partial
 from typing import TypeAlias
 
 from lib.code_sandbox import HostFunction, HostFunctions
+from lib.errors import WorkshopError
 from lib.events.agent_events import Tool, method_stub
 from lib.events.append import Append
 from lib.events.contract import Event
@@ -22,6 +23,26 @@ class Block:
     event: Event
     append: Append
     workshop: Workshop
+
+
+def checked_functions(functions: Functions, owner: str = "ctx") -> Functions:
+    for name, item in functions.items():
+        if isinstance(item, Mapping):
+            checked_functions(item, f"{owner}.{name}")
+        elif not _takes_block(item):
+            raise WorkshopError(
+                f"{owner}.{name} is called with the running block first, and awaited. "
+                f"Write it as `async def {name}(block, ...)`."
+            )
+    return functions
+
+
+def _takes_block(function: HostFunction) -> bool:
+    try:
+        inspect.signature(function).bind_partial(None)
+    except (TypeError, ValueError):
+        return False
+    return inspect.iscoroutinefunction(function)
 
 
 def bound(functions: Functions, block: Block) -> HostFunctions:

@@ -25,11 +25,14 @@ from lib.events.codemode.blocks import python_blocks
 from lib.events.codemode.context import Block, Functions
 from lib.events.codemode.running import MAX_TOOL_DEPTH, Runner, with_built_ins
 from lib.events.contract import Event
+from lib.events.failures import log_failure
 from lib.events.processor import Processor, define_processor
-from lib.events.testing import NoSuchEvent, wait_for_event
+from lib.events.retry import patiently
+from lib.events.waiting import NoSuchEvent, wait_for_event
 from lib.events.workshop import Workshop
 from lib.identity import redact
 
+SLUG = "codemode"
 BLOCKS_AT_ONCE = MAX_WORKERS // (1 + MAX_TOOL_DEPTH)
 GRACE_SECONDS = 10
 INTERRUPTED = "The runner stopped during this block. Part of it may have run: check before you repeat it."
@@ -54,7 +57,7 @@ def codemode_processor(
     """`extras` join `ctx`. They run outside the sandbox, so they must check what they are given."""
     codemode = _Codemode(workshop, with_built_ins(extras), folder.absolute(), limits or Limits())
     return define_processor(
-        slug="codemode", initial_state=Toolbox(), reduce=codemode.reduce, after_append=codemode.after_append
+        slug=SLUG, initial_state=Toolbox(), reduce=codemode.reduce, after_append=codemode.after_append
     )
 
 
@@ -94,11 +97,17 @@ class _Codemode:
     async def _run_once(self, block: Block, state: Toolbox) -> CodeResult:
         """A block may have posted a message, so only the runner whose claim is stored first may run it."""
         claim = {"block": block.event.offset, "claim": secrets.token_hex(8)}
-        async with self.room:
-            started = await block.append({"type": BLOCK_STARTED, "payload": claim})
-            if started.payload == claim:
-                return await self._run(block, state)
-        await self._outwait(started, block)
+        start = block.append.prepare({"type": BLOCK_STARTED, "payload": claim})
+
+        async def attempt() -> CodeResult | Event:
+            # A claim starts the block's clock, so it needs the room. Waiting out a pause must not hold it.
+            async with self.room:
+                started = await start()
+                return await self._run(block, state) if started.payload == claim else started
+
+        if isinstance(outcome := await patiently(attempt), CodeResult):
+            return outcome
+        await self._outwait(outcome, block)
         # If the other runner gave a result, that one holds the key, and this one is dropped.
         return CodeResult(False, "", INTERRUPTED, 0)
 
@@ -115,6 +124,9 @@ class _Codemode:
                 span.update(output=result.error or result.output)
         except WorkshopError as error:
             return CodeResult(False, "", str(error), 0)
+        except Exception as error:
+            # A retry of the hook would find the block claimed, and wait for a runner that is itself.
+            return CodeResult(False, "", f"The runner failed. {log_failure(SLUG, event, error)}", 0)
         return result
 
     async def _outwait(self, started: Event, block: Block) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from lib.code_sandbox import CodeResult, HostFunctions, Limits
 from lib.events.agent_events import Tool
 from lib.events.codemode import mcp, streams
-from lib.events.codemode.context import Block, Functions, bound, stubs
+from lib.events.codemode.context import Block, Functions, bound, checked_functions, stubs
 from lib.events.codemode.fetch import fetch
 
 MAX_TOOL_DEPTH = 2
@@ -20,7 +20,7 @@ def with_built_ins(extras: Functions | None) -> Functions:
         "streams": {"read": streams.read, "latest": streams.latest, "append": streams.append},
         "mcp": {"list_tools": mcp.list_tools, "call": mcp.call},
         "fetch": fetch,
-        **(extras or {}),
+        **checked_functions(extras or {}),
     }
 
 

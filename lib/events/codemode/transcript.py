@@ -8,7 +8,7 @@ from lib.events.agent_events import CHUNK_ADDED, REQUEST_COMPLETED, REQUEST_FAIL
 from lib.events.client import EventsClient
 from lib.events.codemode.blocks import python_blocks
 from lib.events.contract import ERROR_OCCURRED, INVALID_EVENT_APPENDED, STREAM_PAUSED, Event
-from lib.events.testing import wait_for_event
+from lib.events.waiting import wait_for_event
 
 TURN_SECONDS = 600
 SHOWN_FIELDS = ("model", "content", "text", "reason", "name", "output", "error")

@@ -12,8 +12,9 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from lib.events.connection import DEFAULT_USER
-from lib.events.contract import event_from_outside
+from lib.events.connection import configured_user
+from lib.events.contract import STREAM_RESUMED, EventInput, event_from_outside, own_key
+from lib.events.errors import RunawayLoop, StreamPaused
 from lib.events.slack_events import SLACK_AUTHOR, channel_path, without_tokens
 from lib.events.store import EventStore
 from lib.identity.names import checked_name
@@ -38,10 +39,20 @@ def slack_app(store: EventStore) -> ASGIApp:
             return JSONResponse({"challenge": raw.get("challenge")})
         project = _project(settings)
         event = event_from_outside(raw).model_copy(update={"idempotency_key": _key(raw, body)})
-        await store.append(project, _path(raw), event, SLACK_AUTHOR, keep_first=True)
+        await _keep(store, project, _path(raw), event)
         return Response(headers={"X-Project": project})
 
     return app_of(Route(ROUTE, receive, methods=["POST"]))
+
+
+async def _keep(store: EventStore, project: str, path: str, event: EventInput) -> None:
+    """Nobody in Slack can resume a channel, so this does. The loop ended when its last event was dropped."""
+    while True:
+        try:
+            await store.append(project, path, event, SLACK_AUTHOR, keep_first=True)
+            return
+        except (StreamPaused, RunawayLoop):
+            await store.append(project, path, EventInput(type=STREAM_RESUMED), SLACK_AUTHOR)
 
 
 def _verify(request: Request, body: bytes, settings: Settings) -> None:
@@ -74,14 +85,12 @@ def _parsed(body: bytes, is_form: bool) -> dict[str, Any]:
 
 def _key(raw: dict[str, Any], body: bytes) -> str:
     """A retry is known by this, and not by its header: the first delivery may never have arrived."""
-    return f"slack:{raw.get('event_id') or hashlib.sha256(body).hexdigest()}"
+    return own_key(SLACK_AUTHOR, raw.get("event_id") or hashlib.sha256(body).hexdigest())
 
 
 def _project(settings: Settings) -> str:
     """From the settings, never from the URL, which the signature does not cover."""
-    return checked_name(
-        settings.project_slug or (settings.workshop_user or DEFAULT_USER).lower(), "a project"
-    )
+    return checked_name(settings.project_slug or configured_user(settings), "a project")
 
 
 def _path(raw: dict[str, Any]) -> str:

@@ -3,9 +3,11 @@ import asyncio
 import pytest
 
 from lib.code_sandbox import Limits
+from lib.errors import WorkshopError
 from lib.events.codemode.artifacts import write_artifact
+from lib.events.codemode.processor import BLOCKS_AT_ONCE
 from tests.events.agent_support import PATH, add, fenced, next_after, run, settle, types_in
-from tests.events.support import of_type, until
+from tests.events.support import of_type, pause, until
 
 DOUBLE = "async def double(n: int) -> int:\n    return 2 * n"
 
@@ -100,6 +102,40 @@ async def test_a_block_that_a_crash_cut_off_is_reported_and_not_repeated(
         assert "may have run" in (await next_after(client, block, "codemode-result-added")).payload["error"]
         assert (await run(client, "print(1)"))["success"]
     assert effects[1] == [block.offset]
+
+
+async def test_blocks_on_paused_streams_hold_up_no_other_and_run_once_resumed(codemode, client, caplog):
+    paths = [f"/paused/{number}" for number in range(BLOCKS_AT_ONCE)]
+    blocks = [await add(client, "codemode-block-added", path, code="print(1)") for path in paths]
+    for path in paths:
+        await pause(client, path)
+    async with codemode():
+        await until(lambda: caplog.text.count("is paused") == len(paths))
+        assert (await run(client, "print(2)"))["output"] == "2\n"
+        await add(client, "stream-resumed", paths[0])
+        assert (await next_after(client, blocks[0], "codemode-result-added")).payload["output"] == "1\n"
+
+
+async def takes_nothing():
+    pass
+
+
+@pytest.mark.parametrize("extra", [takes_nothing, lambda block: None, "text"])
+async def test_a_faulty_extra_is_refused_when_the_processor_is_defined(codemode, extra):
+    with pytest.raises(WorkshopError, match=r"ctx\.shop\.stock .* `async def stock\(block"):
+        codemode({"shop": {"stock": extra}})
+
+
+async def test_a_fault_in_the_runner_is_logged_and_becomes_the_result(
+    codemode, client, workshop, monkeypatch, caplog
+):
+    async def broken(*arguments, **options):
+        raise OSError("no more processes")
+
+    monkeypatch.setattr(workshop.code_sandbox, "run", broken)
+    async with codemode():
+        assert "OSError: no more processes" in (await run(client, "print(1)"))["error"]
+    assert "in broken" in caplog.text
 
 
 async def test_the_newest_definition_of_a_tool_wins_and_adding_one_reruns_nothing(codemode, client):

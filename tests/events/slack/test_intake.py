@@ -8,7 +8,7 @@ from lib.events import ProcessorRuntime
 from lib.events.slack import slack_processor
 from lib.events.slack.intake import FORM
 from tests.events.agent_support import settle
-from tests.events.support import of_type
+from tests.events.support import of_type, pause
 from tests.support.slack import SlackMock
 
 
@@ -75,6 +75,14 @@ async def test_retries_are_dropped_but_one_whose_first_delivery_was_lost_is_kept
             await slack.post(slack.callback(event_id, text=f"Try {retry}"), retry=retry)
         ).status_code == 200
     assert [raw["event_id"] for raw in await stored(client, slack.path)] == ["Ev1", "Ev2"]
+
+
+async def test_a_message_to_a_paused_channel_resumes_it_and_becomes_input(slack, client):
+    await pause(client, slack.path)
+    await slack.command("Are you there?")
+    assert [event.author for event in await of_type(client, slack.path, "stream-resumed")] == ["@slack"]
+    (content,) = await inputs(client, slack.path)
+    assert "Are you there?" in content
 
 
 async def test_a_replayed_command_is_dropped_but_the_same_words_again_are_not(slack, client):
