@@ -27,8 +27,10 @@ CELL_SECONDS = 600
 START_SECONDS = 120
 STOP_SECONDS = 60
 # The SDKs make a million objects that never die. By default a quarter of a short run goes on scanning them.
+# Nobody attaches a debugger here, and the kernel does without one that it cannot import.
 LAUNCH = """
-import atexit, gc, runpy
+import atexit, gc, runpy, sys
+sys.modules["debugpy"] = None
 gc.set_threshold(200_000)
 atexit.register(gc.freeze)
 runpy.run_module("ipykernel_launcher", run_name="__main__")
@@ -201,6 +203,9 @@ async def _kernel(folder: Path, env: Mapping[str, str]) -> AsyncIterator[_Kernel
                 log.seek(0)
                 raise CellFailed(f"{error}. {log.read()[-500:].decode(errors='replace')}".strip()) from None
             yield _Kernel(manager, client)
+            # On a shutdown request, two of ipykernel's threads race, and now and then it hangs for 10 s.
+            client.execute("get_ipython().ask_exit()")
+            await manager.finish_shutdown(pollinterval=0.01)
         finally:
             client.stop_channels()
-            await manager.shutdown_kernel()
+            await (manager.shutdown_kernel() if await manager.is_alive() else manager.cleanup_resources())

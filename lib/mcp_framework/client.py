@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from lib.errors import WorkshopError
 from lib.identity import Refused
-from lib.identity.client import RenewingToken, Unreachable, bearer, problem_from
+from lib.identity.client import RenewingToken, Unreachable, problem_from
 from lib.web.background import BackgroundLoop
 from lib.web.loopback import client_options
 from lib.web.problems import Problem
@@ -45,10 +45,8 @@ class _Attempt:
 _attempt: ContextVar[_Attempt] = ContextVar("attempt")
 
 
-class _BearerOfThisRequest(httpx2.Auth):
-    def auth_flow(self, request: httpx2.Request) -> Generator[httpx2.Request, httpx2.Response, None]:
-        request.headers.update(bearer(_attempt.get().token))
-        yield request
+async def _add_bearer(request: httpx2.Request) -> None:
+    request.headers["Authorization"] = f"Bearer {_attempt.get().token}"
 
 
 async def _keep_refusal(response: httpx2.Response) -> None:
@@ -99,11 +97,9 @@ class McpClients:
 
 @asynccontextmanager
 async def _open_client(url: str) -> AsyncIterator[Client]:
-    hooks = {"response": [_keep_refusal]}
+    hooks: dict[str, list[Any]] = {"request": [_add_bearer], "response": [_keep_refusal]}
     async with (
-        httpx2.AsyncClient(
-            auth=_BearerOfThisRequest(), event_hooks=hooks, timeout=None, **client_options(url)
-        ) as http,
+        httpx2.AsyncClient(event_hooks=hooks, timeout=None, **client_options(url)) as http,
         Client(
             streamable_http_client(url, http_client=http, keep_open_on_network_error=True),
             mode=PROTOCOL_VERSION,
