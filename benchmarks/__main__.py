@@ -2,14 +2,13 @@
 
 import argparse
 import compileall
-import os
 import re
 import sys
 import sysconfig
 
 from benchmarks.processes import ROOT, in_new_process, table_of
 from lib.console import use_utf8
-from lib.settings import Settings
+from lib.settings import forget_settings
 
 GROUPS = [
     *("machine", "tools", "delegation", "parallel", "startup", "tracing"),
@@ -39,14 +38,6 @@ def main() -> None:
         print(f"## {group}\n\n{table}\n", flush=True)
         if options.write:
             PAGE.write_text(with_table(PAGE.read_text(encoding="utf-8"), group, table), encoding="utf-8")
-
-
-def forget_settings() -> None:
-    """A benchmark must not spend anyone's key, or reach anyone's Langfuse or Slack."""
-    for name in list(os.environ):
-        if name.lower() in Settings.model_fields or name == "WORKSHOP_HOME":
-            del os.environ[name]
-    os.environ["WORKSHOP_ENV_FILE"] = str(ROOT / "benchmarks" / "absent.env")
 
 
 def compile_bytecode() -> None:

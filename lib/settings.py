@@ -65,6 +65,14 @@ def load_settings() -> Settings:
     return _parsed(env_file, content, tuple(os.environ.items()))
 
 
+def forget_settings() -> None:
+    """Use the defaults from now on, child processes too, so that no key is spent and nothing is traced."""
+    for name in list(os.environ):
+        if name.lower() in Settings.model_fields or name == "WORKSHOP_HOME":
+            del os.environ[name]
+    os.environ["WORKSHOP_ENV_FILE"] = os.devnull
+
+
 @lru_cache(maxsize=1)
 def _parsed(env_file: Path, content: bytes | None, environment: object) -> Settings:
     """Parsing takes milliseconds and every task asks, so it is done again only when an input differs."""

@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 from lib.identity import lab_users
-from lib.settings import Settings
+from lib.settings import forget_settings
 from lib.stack import Stack
 
 SOURCE = Path(__file__).resolve().with_name("outside_clients_js")
@@ -70,14 +70,6 @@ def install_clients() -> None:
         shutil.copy(wanted, installed)
 
 
-def ignore_own_settings(scratch: Path) -> None:
-    """The agents then use the offline stand-in, whose answers can be checked, and nothing is traced."""
-    for name in list(os.environ):
-        if name.lower() in Settings.model_fields or name == "WORKSHOP_HOME":
-            del os.environ[name]
-    os.environ["WORKSHOP_ENV_FILE"] = str(scratch / "absent.env")
-
-
 def facts(stack: Stack, scratch: Path) -> dict[str, object]:
     """What the checks need to know. The right answer comes straight from the database."""
     (revenue,) = stack.company.rows(
@@ -94,7 +86,7 @@ def main() -> None:
     install_clients()
     with tempfile.TemporaryDirectory(prefix="outside-clients-") as folder:
         scratch = Path(folder)
-        ignore_own_settings(scratch)
+        forget_settings()
         with Stack(database=scratch / "datatech.db", preload=True) as stack:
             os.environ["WORKSHOP_FACTS"] = json.dumps(facts(stack, scratch))
             run("node", "main.js")

@@ -9,6 +9,8 @@ from collections.abc import Coroutine
 from contextlib import AbstractAsyncContextManager, closing, suppress
 from typing import Any, TypeVar
 
+import sniffio
+
 from lib.errors import WorkshopError
 
 T = TypeVar("T")
@@ -113,6 +115,8 @@ class BackgroundLoop:
         self._thread.join(GIVE_UP_SECONDS)
 
     def _run_until_closed(self) -> None:
+        # anyio would otherwise work this out again, forty times in each MCP call.
+        sniffio.thread_local.name = "asyncio"
         with closing(self._loop):
             self._loop.run_forever()
             self._loop.run_until_complete(self._wind_down())
