@@ -31,7 +31,7 @@ STOP_SECONDS = 60
 LAUNCH = """
 import atexit, gc, runpy, sys
 sys.modules["debugpy"] = None
-gc.set_threshold(200_000)
+gc.disable()
 atexit.register(gc.freeze)
 runpy.run_module("ipykernel_launcher", run_name="__main__")
 """
