@@ -45,8 +45,7 @@ def test_each_skill_passes_the_specifications_validator(name):
 
 def test_each_user_sees_the_skills_that_their_grants_allow(stack, login):
     seen = {
-        user: [name for name in stack.skills_for(login(user)).names() if name in (KPI, QUOTE, COVER)]
-        for user in ("analyst_duc", "analyst_mai", "viewer_nam")
+        user: stack.skills_for(login(user)).names() for user in ("analyst_duc", "analyst_mai", "viewer_nam")
     }
     assert seen == {"analyst_duc": [KPI, QUOTE, COVER], "analyst_mai": [KPI, QUOTE], "viewer_nam": [QUOTE]}
 
