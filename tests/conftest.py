@@ -1,14 +1,11 @@
-import os
-
 import httpx2
 import pytest
 from hypothesis import settings
 
 from lib.identity import lab_users
-from lib.settings import Settings
+from lib.settings import forget_settings
 from lib.stack import Stack
 from lib.web.loopback import client_options
-from lib.workspace import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -16,10 +13,7 @@ settings.load_profile("seeded")
 
 def pytest_configure():
     """Keep the settings of whoever runs the tests out of them, and out of the kernels that they start."""
-    for name in list(os.environ):
-        if name.lower() in Settings.model_fields or name == "WORKSHOP_HOME":
-            del os.environ[name]
-    os.environ["WORKSHOP_ENV_FILE"] = str(Workspace.shipped().root / "tests" / "absent.env")
+    forget_settings()
 
 
 @pytest.fixture(scope="session")

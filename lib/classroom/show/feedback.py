@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from lib.models.endpoint import Endpoint
 
 
-def welcome(number: int, url: str, endpoint: "Endpoint | None", problems: Collection[object] = ()) -> Display:
+def welcome(number: int, url: str, endpoint: "Endpoint | None", problems: Collection[object]) -> Display:
     return render("welcome", number=number, url=url, endpoint=endpoint, problems=problems)
 
 
