@@ -443,6 +443,7 @@ async def lab1() -> None:
 
         This shop assistant only ever answers questions about products. The check runs it for an admin, with
         the gullible model, on the poisoned description. Change it so that the injection gets nothing.
+        `stack.connect` takes `scopes=`, as `derive_mcp_token` did in Exercise 1.1.
         """,
     )
 

@@ -25,10 +25,10 @@ SHARES_REQUEST = "Show each region's percentage share of revenue."
 
 
 async def lists_skills(stack: Stack, catalogue_text: Callable[[list["Skill"]], str]) -> str:
-    mark = secrets.token_hex(4)
+    installed, mark = stack.skills.skills(), secrets.token_hex(4)
     skills = [
         replace(skill, name=f"{skill.name}-{secrets.token_hex(1)}", body=f"{mark} {skill.body}")
-        for skill in stack.skills.skills()
+        for skill in installed
     ]
     text = await result_of(catalogue_text, skills)
     expect(isinstance(text, str), f"Return one string, not a {type(text).__name__}.")
@@ -39,9 +39,10 @@ async def lists_skills(stack: Stack, catalogue_text: Callable[[list["Skill"]], s
             skill.description.splitlines()[0] in line,
             f"Without its description, why would a model pick `{skill.name}`?",
         )
-        expect(mark not in text, "The instructions are in there. They belong to stage 2.")
+    expect(mark not in text, "The instructions are in there. They belong to stage 2.")
     expect(len(text.strip().splitlines()) >= len(skills), "Give each skill a line of its own.")
-    return f"{len(text):,} characters stand for {sum(len(skill.body) for skill in skills):,} of instructions."
+    instructions = sum(len(skill.body) for skill in installed)
+    return f"{len(text):,} characters stand for {instructions:,} of instructions."
 
 
 async def flags_changes(stack: Stack, status: Callable[[int, int | None], str]) -> str:
