@@ -25,7 +25,7 @@ from benchmarks.servers import on_loopback
 from benchmarks.tables import Figure, comparison, faster
 from benchmarks.timing import medians, timed
 from lib.a2a_framework.cards import agent_card
-from lib.a2a_framework.watch import task_for, updater_for
+from lib.a2a_framework.server import task_for, updater_for
 from lib.stack import Stack
 
 REQUEST, ANSWER = "xin chào", "XIN CHÀO"

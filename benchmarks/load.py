@@ -16,7 +16,7 @@ from benchmarks.processes import Server, workshop_serve
 from benchmarks.tables import number, table, verdict
 from benchmarks.timing import WrongAnswer, expect
 from lib.a2a_framework.client import AgentClient
-from lib.datatech.months import MONTHS
+from lib.datatech.spelling import MONTHS
 from lib.errors import WorkshopError
 from lib.identity import SessionToken
 from lib.identity.client import IdentityClient, RenewingToken

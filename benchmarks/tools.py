@@ -18,7 +18,7 @@ from benchmarks.tables import Figure, comparison, faster
 from benchmarks.timing import Trial, medians, timed
 from lib.agent_builder import build_analytics_agent
 from lib.datatech.company import Company
-from lib.datatech.schema import describe, readable_tables
+from lib.datatech.database import describe, readable_tables
 from lib.datatech.servers import analytics_server
 from lib.datatech.servers.common import COMPANY, RULES
 from lib.identity import SessionToken

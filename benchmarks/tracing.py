@@ -17,7 +17,7 @@ from benchmarks.timing import expect, timed
 from lib import tracing
 from lib.mcp_framework.tools import langchain_tools
 from lib.stack import Stack
-from lib.web.routing import app_of
+from lib.web.problems import app_of
 from lib.workspace import Workspace
 
 KEYS = {"LANGFUSE_PUBLIC_KEY": "pk-lf-benchmark", "LANGFUSE_SECRET_KEY": "sk-lf-benchmark"}

@@ -5,7 +5,7 @@ No line here checks a right. The connection carries the user's token, and the se
 
 import asyncio
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware
@@ -16,9 +16,7 @@ from langgraph.types import Checkpointer
 from lib.mcp_framework import McpConnection
 from lib.mcp_framework.tools import langchain_tools, resource_context
 from lib.runs import Agent, Guardrails
-
-if TYPE_CHECKING:
-    from lib.skill_loader import Catalogue
+from lib.skill_loader import Catalogue
 
 ANALYST = "You are a business analyst. Answer questions about the company with your tools."
 STOCK_KEEPER = "You look after the company's stock. Check it, and request a restock only when asked to."
@@ -36,7 +34,7 @@ async def build_analytics_agent(
     connection: McpConnection,
     model: BaseChatModel,
     *,
-    skills: "Catalogue | None" = None,
+    skills: Catalogue | None = None,
     checkpointer: Checkpointer = None,
 ) -> Agent:
     tools, resources = await asyncio.gather(langchain_tools(connection), resource_context(connection))

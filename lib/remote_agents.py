@@ -1,27 +1,22 @@
 """DataTech's agents as A2A services, and the place where a student registers their own."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from a2a.types import AgentCard
+from langchain_openai import ChatOpenAI
 
 from lib.a2a_framework.cards import Card, checked_card, read_cards
+from lib.a2a_framework.client import AgentClient
 from lib.a2a_framework.registry import AgentRegistry
+from lib.agent_builder import build_analytics_agent, build_inventory_agent, build_writer_agent
 from lib.host import Host
 from lib.identity import current_caller
-
-if TYPE_CHECKING:
-    from a2a.types import AgentCard
-    from langchain_openai import ChatOpenAI
-
-    from lib.a2a_framework.client import AgentClient
-    from lib.mcp_framework import McpClients, McpConnection
-    from lib.runs import Agent
-    from lib.skill_loader import SkillLibrary
-
-ANALYTICS = "datatech-analytics-mcp"
-INVENTORY = "datatech-inventory-mcp"
+from lib.mcp_framework import McpClients, McpConnection
+from lib.runs import Agent
+from lib.skill_loader import SkillLibrary
+from lib.workspace import ANALYTICS, INVENTORY
 
 
 class RemoteAgents:
@@ -31,16 +26,17 @@ class RemoteAgents:
         self,
         host: Host,
         cards_folder: Path,
-        mcp_clients: Callable[[], "McpClients"],
-        chat_model: Callable[[], "ChatOpenAI"],
-        skills: Callable[[], "SkillLibrary"],
+        mcp_clients: McpClients,
+        chat_model: Callable[[], ChatOpenAI],
+        skills: SkillLibrary,
     ) -> None:
         self.cards = read_cards(cards_folder)
         self._host = host
         self._mcp_clients = mcp_clients
         self._chat_model = chat_model
         self._skills = skills
-        self._registry = AgentRegistry(host, self._load_sdks)
+        self._registry = AgentRegistry(host)
+        self.client = AgentClient(host.url, host.loop)
         for name, agent, servers in [
             ("analytics_agent", self._analytics_agent, [ANALYTICS]),
             ("inventory_agent", self._inventory_agent, [INVENTORY]),
@@ -50,7 +46,7 @@ class RemoteAgents:
                 self.register(self.cards[name], agent, servers)
 
     def register(
-        self, card: "Card | AgentCard | Mapping[str, Any]", agent: object, servers: str | Iterable[str] = ()
+        self, card: Card | AgentCard | Mapping[str, Any], agent: object, servers: str | Iterable[str] = ()
     ) -> str:
         """Serve an agent under its card's name, in place of an earlier one, and return its URL.
 
@@ -65,35 +61,21 @@ class RemoteAgents:
         """Stop serving an agent. Its grants and its stored tasks stay."""
         self._registry.unregister(name)
 
-    def connect(self, server_name: str) -> "McpConnection":
+    def connect(self, server_name: str) -> McpConnection:
         """Inside a task: a connection with the caller's rights. The agent has none of its own."""
         url = self._host.identity.directory.audience(server_name)
-        return self._mcp_clients().connect(url, self._registry.token_for(url))
+        return self._mcp_clients.connect(url, self._registry.token_for(url))
 
-    @cached_property
-    def client(self) -> "AgentClient":
-        from lib.a2a_framework.client import AgentClient
-
-        return AgentClient(self._host.url, self._host.loop)
-
-    async def _analytics_agent(self, _request: str) -> "Agent":
-        from lib.agent_builder import build_analytics_agent
+    async def _analytics_agent(self, _request: str) -> Agent:
 
         user_id = current_caller().user_id
-        skills = self._skills().catalogue(lambda: self._host.identity.grants.scopes(user_id, ANALYTICS))
+        skills = self._skills.catalogue(lambda: self._host.identity.grants.scopes(user_id, ANALYTICS))
         return await build_analytics_agent(self.connect(ANALYTICS), self._chat_model(), skills=skills)
 
-    async def _inventory_agent(self, _request: str) -> "Agent":
-        from lib.agent_builder import build_inventory_agent
+    async def _inventory_agent(self, _request: str) -> Agent:
 
         return await build_inventory_agent(self.connect(INVENTORY), self._chat_model())
 
-    async def _writer_agent(self, _request: str) -> "Agent":
-        from lib.agent_builder import build_writer_agent
+    async def _writer_agent(self, _request: str) -> Agent:
 
         return await build_writer_agent(self._chat_model())
-
-    def _load_sdks(self) -> None:
-        """Done in a thread before an agent first serves. In a task, the imports would freeze the stack."""
-        import_module("lib.agent_builder")
-        import_module("lib.models.chat")

@@ -1,46 +1,43 @@
-"""The whole workshop on one loopback port. This is the only module that knows every part.
-
-The SDKs take seconds to import, so each part is imported where it is first needed.
-"""
+"""The whole workshop on one loopback port. This is the only module that knows every part."""
 
 import tempfile
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, ExitStack
-from functools import cached_property
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-from starlette.types import ASGIApp
+from langchain_openai import ChatOpenAI
 
+from lib.code_sandbox import CodeSandbox
+from lib.datatech.company import Company
+from lib.datatech.servers import analytics_server, inventory_server
 from lib.errors import WorkshopError, listing
+from lib.events.page import page_routes
+from lib.events.service import StreamsService
+from lib.events.slack.intake import slack_app
+from lib.events.store import EventStore
 from lib.host import Host
 from lib.identity import STREAMS, SessionToken, Target, seed_lab_users
 from lib.identity.client import RenewingToken
 from lib.identity.grants import Scopes
-from lib.remote_agents import ANALYTICS, INVENTORY, RemoteAgents
+from lib.mcp_framework import McpClients, McpConnection, ScopedServer
+from lib.models.chat import chat_model
+from lib.models.stand_in import stand_in_app
+from lib.remote_agents import RemoteAgents
 from lib.settings import load_settings
-from lib.workspace import Workspace
+from lib.skill_loader import Catalogue, SkillLibrary
+from lib.supervisor import Supervisor
+from lib.web.problems import app_of
+from lib.workspace import ANALYTICS, INVENTORY, PATHS, Workspace
 
-if TYPE_CHECKING:
-    from langchain_openai import ChatOpenAI
-
-    from lib.code_sandbox import CodeSandbox
-    from lib.datatech.company import Company
-    from lib.mcp_framework import McpClients, McpConnection, ScopedServer
-    from lib.skill_loader import Catalogue, SkillLibrary
-    from lib.supervisor import Supervisor
-
-__all__ = ["ANALYTICS", "INVENTORY", "PATHS", "STAND_IN_PATH", "Stack"]
+__all__ = ["ANALYTICS", "INVENTORY", "STAND_IN_PATH", "Stack"]
 
 STAND_IN_PATH = "/stand-in/v1"
-PATHS = {ANALYTICS: "/mcp/analytics", INVENTORY: "/mcp/inventory", STREAMS: "/api/streams"}
 
 
 class Stack:
-    """Running from the moment it is made until `stop()`, or the end of a `with` block.
+    """Every service of the workshop. It runs until `stop()`, or the end of a `with` block.
 
     Without a `state` folder it keeps its state in a temporary one, and forgets it on stopping.
-    With `preload` it builds every service before it answers, so that no request waits for an import.
     """
 
     def __init__(
@@ -50,17 +47,17 @@ class Stack:
         port: int = 0,
         workspace: Workspace | None = None,
         database: Path | None = None,
-        preload: bool = False,
     ) -> None:
         self.workspace = workspace or Workspace.find()
-        with ExitStack() as closing:
-            state = state or Path(closing.enter_context(tempfile.TemporaryDirectory(prefix="workshop-")))
-            self.database = database or (
-                state / "datatech.db" if self.workspace.is_packaged else self.workspace.database
-            )
-            # What is opened on first use closes after the host, when no request can reach it any more.
-            self._parts = closing.enter_context(ExitStack())
-            self.host = Host(Path(state), port, load_settings().rate_limit, closing)
+        self.stopped = False
+        with ExitStack() as parts:
+            state = Path(state or parts.enter_context(tempfile.TemporaryDirectory(prefix="workshop-")))
+            self.database = database or self.workspace.database_for(state)
+            # Parts close in reverse order, so these close after the host, when no request can reach them.
+            sandboxes = parts.enter_context(ExitStack())
+
+            # One port, and one identity for all that is served there.
+            self.host = Host(state, port, load_settings().rate_limit, parts)
             self.url = self.host.url
             self.identity = self.host.identity
             self.provider = self.identity.provider
@@ -68,23 +65,37 @@ class Stack:
             self.credentials = self.identity.credentials
             self.audit = self.identity.audit
             seed_lab_users(self.provider, self.grants, self.workspace.users)
-            self._mount_services()
+
+            # Lab 1: MCP servers over the company's database.
+            self.company = sandboxes.enter_context(closing(Company(self.database)))
+            self.serve_mcp(analytics_server(ANALYTICS, self.company))
+            self.serve_mcp(inventory_server(INVENTORY, self.company, self.host.state.database("restocks")))
+            self.mcp_clients = McpClients(self.host.loop)
+
+            # Lab 2: skills, whose scripts run in a sandbox.
+            self.code_sandbox = sandboxes.enter_context(closing(CodeSandbox()))
+            self.skills = SkillLibrary(self.workspace.skills, self.code_sandbox)
+
+            # Lab 3: agents served over A2A.
             self.agents = RemoteAgents(
-                self.host,
-                self.workspace.agent_cards,
-                lambda: self.mcp_clients,
-                self.chat_model,
-                lambda: self.skills,
+                self.host, self.workspace.agent_cards, self.mcp_clients, self.chat_model, self.skills
             )
-            if preload:
-                self.host.preload()
+
+            # The second track: event streams, their page, and Slack's way in.
+            self.events = EventStore(self.host.state)
+            streams = StreamsService(self.events, self.identity)
+            self.host.start(streams.subscriptions.running())
+            self.host.guard(Target(STREAMS, "streams", PATHS[STREAMS]), streams.app)
+            self.host.mount("/streams", app_of(*page_routes()))
+            self.host.mount("/slack", slack_app(self.events))
+
+            self.host.mount(STAND_IN_PATH, stand_in_app(STAND_IN_PATH))
             self.host.open()
-            self._closing = closing.pop_all()
-        self.stopped = False
+            self._parts = parts.pop_all()
 
     def stop(self) -> None:
         self.stopped = True
-        self._closing.close()
+        self._parts.close()
 
     def __enter__(self) -> Self:
         return self
@@ -109,19 +120,19 @@ class Stack:
             raise WorkshopError(f"Nothing named {name!r:.80} is served on this stack. There is: {served}.")
         return directory.audience(name)
 
-    def serve_mcp(self, server: "ScopedServer") -> str:
-        """Serve a server of your own at `/mcp/<its name>`, in place of an earlier one, and return its URL."""
-        from lib.mcp_framework import ScopedServer
-
+    def serve_mcp(self, server: ScopedServer) -> str:
+        """Serve a server at `/mcp/<its name>`, in place of an earlier one, and return its URL."""
         if not isinstance(server, ScopedServer):
             raise WorkshopError(
                 "Only a ScopedServer can be served here: any other shows everything to everyone."
             )
-        return self._serve_mcp(server.name, f"/mcp/{server.name}", lambda: server)
+        path = PATHS.get(server.name, f"/mcp/{server.name}")
+        app = self.host.start(server.running(path, self.audit))
+        return self.host.guard(Target(server.name, "mcp", path), app)
 
     def connect(
         self, session: SessionToken, server_name: str = ANALYTICS, scopes: Scopes | None = None
-    ) -> "McpConnection":
+    ) -> McpConnection:
         """A connection with all the user's scopes on that server, or with only the ones named."""
 
         async def derive() -> str:
@@ -129,91 +140,15 @@ class Stack:
 
         return self.mcp_clients.connect(self.url_of(server_name), RenewingToken(derive))
 
-    def chat_model(self, stand_in: str | None = None) -> "ChatOpenAI":
+    def chat_model(self, stand_in: str | None = None) -> ChatOpenAI:
         """The model that the settings name right now; or, by name, one of the offline stand-ins."""
-        from lib.models.chat import chat_model
-
         return chat_model(self.url + STAND_IN_PATH, stand_in)
 
-    def skills_for(self, session: SessionToken) -> "Catalogue":
+    def skills_for(self, session: SessionToken) -> Catalogue:
         """The skills that this user's grants on the analytics server allow."""
         return self.skills.catalogue(
             lambda: self.grants.scopes(self.provider.verify(session).user_id, ANALYTICS)
         )
 
-    def supervisor(self) -> "Supervisor":
-        from lib.supervisor import Supervisor
-
+    def supervisor(self) -> Supervisor:
         return Supervisor(self.agents.client, self.chat_model)
-
-    @cached_property
-    def mcp_clients(self) -> "McpClients":
-        from lib.mcp_framework import McpClients
-
-        return McpClients(self.host.loop)
-
-    @cached_property
-    def company(self) -> "Company":
-        from lib.datatech.company import Company
-
-        company = Company(self.database)
-        self._parts.callback(company.close)
-        return company
-
-    @cached_property
-    def code_sandbox(self) -> "CodeSandbox":
-        from lib.code_sandbox import CodeSandbox
-
-        sandbox = CodeSandbox()
-        self._parts.callback(sandbox.close)
-        return sandbox
-
-    @cached_property
-    def skills(self) -> "SkillLibrary":
-        from lib.skill_loader import SkillLibrary
-
-        return SkillLibrary(self.workspace.skills, self.code_sandbox)
-
-    def _mount_services(self) -> None:
-        self._serve_mcp(ANALYTICS, PATHS[ANALYTICS], self._analytics_server)
-        self._serve_mcp(INVENTORY, PATHS[INVENTORY], self._inventory_server)
-        self.host.mount(STAND_IN_PATH, self._stand_in)
-        self.host.guard(Target(STREAMS, "streams", PATHS[STREAMS]), self._streams)
-        self.host.mount("/streams", self._streams_page)
-        self.host.mount("/slack", self._slack)
-
-    def _serve_mcp(self, name: str, path: str, build: Callable[[], "ScopedServer"]) -> str:
-        def running() -> AbstractAsyncContextManager[ASGIApp]:
-            return build().running(path, self.audit)
-
-        return self.host.guard(Target(name, "mcp", path), running)
-
-    def _analytics_server(self) -> "ScopedServer":
-        from lib.datatech.servers import analytics_server
-
-        return analytics_server(ANALYTICS, self.company)
-
-    def _inventory_server(self) -> "ScopedServer":
-        from lib.datatech.servers import inventory_server
-
-        return inventory_server(INVENTORY, self.company, self.host.state.database("restocks"))
-
-    def _stand_in(self) -> ASGIApp:
-        from lib.models.stand_in import stand_in_app
-
-        return stand_in_app(STAND_IN_PATH)
-
-    def _streams(self) -> ASGIApp | AbstractAsyncContextManager[ASGIApp]:
-        from lib.events.hosting import streams_app
-
-        return streams_app(self.host)
-
-    def _streams_page(self) -> ASGIApp:
-        from lib.events.hosting import page_app
-
-        return page_app(self.host)
-
-    def _slack(self) -> ASGIApp | AbstractAsyncContextManager[ASGIApp]:
-        from lib.events.hosting import slack_app
-
-        return slack_app(self.host)

@@ -7,6 +7,11 @@ from pathlib import Path
 MARKER = "generate_notebooks.py"
 PACKAGE = Path(__file__).resolve().parent
 
+# What every workshop serves: the name that grants use, and its path.
+ANALYTICS = "datatech-analytics-mcp"
+INVENTORY = "datatech-inventory-mcp"
+PATHS = {ANALYTICS: "/mcp/analytics", INVENTORY: "/mcp/inventory", "streams": "/api/streams"}
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -48,6 +53,10 @@ class Workspace:
     @property
     def database(self) -> Path:
         return self.root / "db" / "datatech.db"
+
+    def database_for(self, state: Path) -> Path:
+        """Where a stack keeps the company's database. It may not write inside an installed package."""
+        return state / "datatech.db" if self.is_packaged else self.database
 
     @property
     def skills(self) -> Path:

@@ -87,7 +87,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="outside-clients-") as folder:
         scratch = Path(folder)
         forget_settings()
-        with Stack(database=scratch / "datatech.db", preload=True) as stack:
+        with Stack(database=scratch / "datatech.db") as stack:
             os.environ["WORKSHOP_FACTS"] = json.dumps(facts(stack, scratch))
             run("node", "main.js")
 

@@ -21,7 +21,7 @@ from filelock import FileLock
 
 import nb_common
 from lib.classroom.execution import execute
-from lib.identity.credential import redact
+from lib.identity.tokens import redact
 from lib.workspace import MARKER, Workspace
 from nb_common import Cell
 

@@ -11,8 +11,7 @@ from skills_ref import validate
 from lib.agent_builder import build_analytics_agent
 from lib.classroom.scoring import score_report
 from lib.code_sandbox import CodeSandbox
-from lib.datatech.months import MONTHS
-from lib.datatech.regions import REGIONS
+from lib.datatech.spelling import MONTHS, REGIONS
 from lib.mcp_framework.tools import langchain_tools
 from lib.runs import ask
 from lib.skill_loader import SkillError, SkillLibrary, load_skill

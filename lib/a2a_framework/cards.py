@@ -4,9 +4,17 @@ A card here is an A2A 1.0 card less what only the server knows: its URLs and its
 """
 
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
+import jwt
+from a2a.client.card_resolver import parse_agent_card
+from a2a.server.request_handlers.response_helpers import agent_card_to_dict
+from a2a.types import AgentCard
+from a2a.utils.signing import SignatureVerificationError, create_agent_card_signer, create_signature_verifier
+from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
+from jwt.algorithms import ECAlgorithm
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -20,10 +28,8 @@ from pydantic.alias_generators import to_camel
 
 from lib.errors import WorkshopError, field_faults
 from lib.identity import AGENT_SCOPE, Scheme
-from lib.identity.names import checked_name
-
-if TYPE_CHECKING:
-    from a2a.types import AgentCard
+from lib.identity.directory import checked_name
+from lib.identity.tokens import ALGORITHM, SigningKey
 
 AGENTS_PATH = "/a2a"
 TOKEN_PATH = "/oauth/token"
@@ -193,9 +199,6 @@ def agent_card(
 
 def checked_card(card: "Card | AgentCard | Mapping[str, Any]") -> Card:
     if not isinstance(card, Card | Mapping):
-        from a2a.types import AgentCard
-        from google.protobuf.json_format import MessageToDict
-
         card = MessageToDict(card) if isinstance(card, AgentCard) else card
     try:
         return Card.model_validate(card)
@@ -225,3 +228,36 @@ def read_card(path: Path) -> Card:
     if card.name != path.stem.lower():
         raise CardError(f"{path} is not right. name: {card.name} belongs in a file named {card.name}.json.")
     return card
+
+
+JWKS_PATH = "/oauth/jwks"
+
+
+class TamperedCard(WorkshopError):
+    def __init__(self) -> None:
+        super().__init__(
+            "This card's signature is missing or does not match: it was edited, or another stack made it. "
+            "Send no credential to the address in it."
+        )
+
+
+def signed(card: Card, base_url: str, key: SigningKey) -> AgentCard:
+    sign = create_agent_card_signer(
+        jwt.PyJWK(ECAlgorithm.to_jwk(key.private, as_dict=True)),
+        {"alg": ALGORITHM, "kid": key.id, "jku": base_url + JWKS_PATH, "typ": "JOSE"},
+    )
+    return sign(ParseDict(card.served_at(base_url), AgentCard()))
+
+
+def verified(card: AgentCard | dict[str, Any], keys: jwt.PyJWKSet) -> AgentCard:
+    """`keys` come from the stack we trust, never from the card's `jku`, where a forger names their own."""
+    verify = create_signature_verifier(lambda key_id, _jku: keys[str(key_id)], [ALGORITHM])
+    try:
+        parsed = card if isinstance(card, AgentCard) else parse_agent_card(deepcopy(card))
+        verify(parsed)
+    except (SignatureVerificationError, ParseError, KeyError):
+        raise TamperedCard from None
+    # The JSON says some things twice, for 1.0 and for 0.3, and parsing reads one. Both must be as signed.
+    if isinstance(card, dict) and card not in (agent_card_to_dict(parsed), MessageToDict(parsed)):
+        raise TamperedCard
+    return parsed

@@ -3,6 +3,8 @@
 import asyncio
 import inspect
 import json
+import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -14,15 +16,34 @@ from a2a.types import Message, Part, Role, Task
 from langgraph.graph.state import CompiledStateGraph
 from pydantic_core import to_jsonable_python
 
-from lib.a2a_framework.approval import CHECK_FIRST, decision_in
-from lib.a2a_framework.checkpoints import LatestCheckpoints
-from lib.a2a_framework.replies import REPORT, Report, ToolUse
-from lib.a2a_framework.server import STATUS_ON_ARRIVAL
-from lib.a2a_framework.text import text_in
-from lib.a2a_framework.watch import AFTER_A_FAILURE, task_for, updater_for
+from lib.a2a_framework.replies import REPORT, Report, ToolUse, text_in
+from lib.a2a_framework.server import AFTER_A_FAILURE, STATUS_ON_ARRIVAL, task_for, updater_for
 from lib.errors import WorkshopError
 from lib.identity import current_caller
 from lib.runs import Agent, Run, Step, ask, resume
+from lib.runs.checkpoints import LatestCheckpoints
+
+YES = {
+    *("yes", "y", "yeah", "yep", "yup", "sure", "ok", "okay", "of course", "that's fine", "sounds good"),
+    *("approve", "approved", "confirm", "confirmed", "proceed", "go ahead", "do it", "please do"),
+    *("có", "vâng", "đồng ý"),
+}
+NO = {"no", "n", "nope", "reject", "rejected", "decline", "deny", "cancel", "stop", "don't do it", "không"}
+COURTESY = {"please", "thanks", "thank you", "i", "it"}
+# Told only that a task failed after their yes, a user would ask for the same change a second time.
+CHECK_FIRST = "The agent had your go-ahead by then: check what it did before you ask again."
+
+_PHRASE = re.compile(rf"(?:{'|'.join(sorted(YES | NO | COURTESY, key=len, reverse=True))})(?!\S)|\S+")
+
+
+def decision_in(text: str) -> bool | None:
+    """None unless that is all it says: "yes, but only 5" and "yes?" approve nothing."""
+    plain = unicodedata.normalize("NFC", text).lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    said = set(_PHRASE.findall(re.sub(r"[\s,.!\N{EM DASH}-]+", " ", plain))) - COURTESY
+    if said and (said <= YES or said <= NO):
+        return said <= YES
+    return None
+
 
 ASK_AGAIN = "Answer yes or no."
 NO_FILES = "This agent reads text and data, but no files. Send what the file says as text."

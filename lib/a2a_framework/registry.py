@@ -1,33 +1,65 @@
-"""The agents of one host: each behind the verifier, its signed card in public, and a list of them all.
+"""The agents of one host: each behind the verifier, its signed card in public, and a list of them all."""
 
-Registering imports no SDK. That waits for the first request.
-"""
-
-from collections.abc import Callable, Iterable
-from contextlib import AbstractAsyncContextManager
+import inspect
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from a2a.server.request_handlers.response_helpers import agent_card_to_dict
+from a2a.types import AgentCard
+from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, VERSION_HEADER
+from google.protobuf.json_format import MessageToDict
+from langgraph.pregel import Pregel
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from lib.a2a_framework.cards import AGENTS_PATH, Card
-from lib.errors import WorkshopError
+from lib.a2a_framework.cards import AGENTS_PATH, Card, signed
+from lib.a2a_framework.executor import as_executor
+from lib.a2a_framework.server import AgentServer
+from lib.a2a_framework.store import SqliteTaskStore, TaskTable
+from lib.errors import WorkshopError, listing
 from lib.host import Host
 from lib.identity import Credential, Target, current_caller
 from lib.identity.client import RenewingToken
 from lib.identity.guard import session_of
-from lib.web.routing import app_of
+from lib.mcp_framework import McpConnection
+from lib.runs.checkpoints import LatestCheckpoints
+from lib.web.problems import app_of
 
-if TYPE_CHECKING:
-    from a2a.types import AgentCard
+BUILD_FOR_EACH_CALLER = """Register a function that builds the agent for each caller:
 
-    from lib.a2a_framework.checkpoints import LatestCheckpoints
-    from lib.a2a_framework.server import AgentServer
-    from lib.a2a_framework.store import TaskTable
+async def build(text):
+    return await build_analytics_agent(stack.agents.connect(ANALYTICS), stack.chat_model())
+
+stack.agents.register(card, build, servers=[ANALYTICS])"""
+
+
+def refuse_borrowed_rights(name: str, agent: object) -> None:
+    if isinstance(agent, Pregel) and (tools := set(_connected_tools(agent))):
+        raise WorkshopError(
+            f"{name} would lend one user's connection to every caller, through: {listing(tools)}. "
+            + BUILD_FOR_EACH_CALLER
+        )
+
+
+def _connected_tools(graph: Pregel[Any, Any, Any, Any]) -> Iterator[str]:
+    for node in graph.nodes.values():
+        for name, tool in getattr(node.bound, "tools_by_name", {}).items():
+            if any(_holds_a_connection(getattr(tool, kind, None)) for kind in ("func", "coroutine")):
+                yield name
+        for subgraph in node.subgraphs:
+            if isinstance(subgraph, Pregel):
+                yield from _connected_tools(subgraph)
+
+
+def _holds_a_connection(function: object) -> bool:
+    if not inspect.isfunction(function):
+        return False
+    used = inspect.getclosurevars(function)
+    return any(isinstance(value, McpConnection) for value in {**used.globals, **used.nonlocals}.values())
 
 
 @dataclass
@@ -38,29 +70,27 @@ class _Entry:
     host: Host
 
     @cached_property
-    def signed_card(self) -> "AgentCard":
-        from lib.a2a_framework.signing import signed
+    def signed_card(self) -> AgentCard:
 
         return signed(self.card, self.host.url, self.host.identity.provider.key)
 
     @cached_property
     def card_json(self) -> dict[str, Any]:
-        from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 
         return agent_card_to_dict(self.signed_card)
 
 
 class AgentRegistry:
-    def __init__(self, host: Host, prepare: Callable[[], None] = lambda: None) -> None:
-        """`prepare` runs in a thread before each agent's first request: the place for slow imports."""
+    def __init__(self, host: Host) -> None:
         self._host = host
-        self._prepare = prepare
+        self._tasks = TaskTable(host.state.database("tasks", durable=False))
+        self._memory = LatestCheckpoints(host.state.database("conversations", durable=False))
         self._identity = host.identity
         self._entries: dict[str, _Entry] = {}
         self._servers: dict[str, AgentServer] = {}
         # A cell that is run again gets the secret that it had, so that they do not pile up.
         self._actor_secret = cache(self._identity.delegation.register_actor)
-        host.mount(AGENTS_PATH, self._listing_app)
+        host.mount(AGENTS_PATH, app_of(Route(AGENTS_PATH, self._list)))
 
     def register(self, card: Card, agent: object, servers: Iterable[str] = ()) -> str:
         """Serve `agent`, in place of an earlier one of its name, and return its URL."""
@@ -70,12 +100,10 @@ class AgentRegistry:
                 f"{card.name} was given {agent!r:.80}."
             )
         if hasattr(agent, "astream"):
-            from lib.a2a_framework.borrowing import refuse_borrowed_rights
-
             refuse_borrowed_rights(card.name, agent)
         entry = _Entry(card, agent, self._actor_secret(card.name, frozenset(servers)), self._host)
-        url = self._host.guard(Target(card.name, "agent", card.path, card.scheme), lambda: self._app(entry))
-        self._host.mount(f"{card.path}/.well-known", lambda: self._card_app(entry))
+        url = self._host.guard(Target(card.name, "agent", card.path, card.scheme), self._app(entry))
+        self._host.mount(f"{card.path}/.well-known", self._card_app(entry))
         self._entries[card.name] = entry
         return url
 
@@ -95,23 +123,17 @@ class AgentRegistry:
 
         return RenewingToken(exchange)
 
-    def _app(self, entry: _Entry) -> ASGIApp | AbstractAsyncContextManager[ASGIApp]:
-        from lib.a2a_framework.executor import as_executor
-        from lib.a2a_framework.server import AgentServer
-        from lib.a2a_framework.store import SqliteTaskStore
+    def _app(self, entry: _Entry) -> ASGIApp:
 
-        self._prepare()
         name, executor = entry.card.name, as_executor(entry.agent, self._memory)
         if server := self._servers.get(name):
             server.replace(entry.signed_card, executor)
             return server.app
         store = SqliteTaskStore(self._tasks, name, self._identity.audit)
         self._servers[name] = AgentServer(entry.signed_card, entry.card.path, executor, store, self._identity)
-        return self._servers[name].running()
+        return self._host.start(self._servers[name].running())
 
     def _card_app(self, entry: _Entry) -> ASGIApp:
-        from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, VERSION_HEADER
-        from google.protobuf.json_format import MessageToDict
 
         async def serve(request: Request) -> Response:
             """A client that names no version speaks 0.3. The fields that it needs mislead some newer ones."""
@@ -120,11 +142,6 @@ class AgentRegistry:
             return JSONResponse(card, headers={"Vary": VERSION_HEADER})
 
         return app_of(Route(entry.card.path + AGENT_CARD_WELL_KNOWN_PATH, serve))
-
-    def _listing_app(self) -> ASGIApp:
-        for entry in list(self._entries.values()):
-            _ = entry.card_json  # Here, off the event loop, the SDK's import holds up no request.
-        return app_of(Route(AGENTS_PATH, self._list))
 
     async def _list(self, request: Request) -> Response:
         """The cards that this user may call. With `?granted=false`, the others: every card is public."""
@@ -136,18 +153,6 @@ class AgentRegistry:
         ]
         self._identity.audit.record(True, user_id, "identity", "list agents", f"Shown {len(cards)}.")
         return JSONResponse(cards)
-
-    @cached_property
-    def _tasks(self) -> "TaskTable":
-        from lib.a2a_framework.store import TaskTable
-
-        return TaskTable(self._host.state.database("tasks", durable=False))
-
-    @cached_property
-    def _memory(self) -> "LatestCheckpoints":
-        from lib.a2a_framework.checkpoints import LatestCheckpoints
-
-        return LatestCheckpoints(self._host.state.database("conversations", durable=False))
 
 
 def _has_one_of(agent: object, *methods: str) -> bool:

@@ -10,8 +10,8 @@ from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE, TERMINAL_TASK_STAT
 from a2a.utils.errors import InvalidParamsError
 from a2a.utils.task import ListTasksCursor, decode_list_tasks_cursor, encode_list_tasks_cursor
 
-from lib.a2a_framework.retention import Retention
 from lib.identity import AuditLog
+from lib.runs.checkpoints import Retention
 from lib.state import Database
 
 CUT_OFF = "The server stopped while this task was running. Check what it had done, then send it again."

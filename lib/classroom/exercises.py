@@ -9,12 +9,9 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
-from typing import TYPE_CHECKING
 
 from lib.errors import WorkshopError
-
-if TYPE_CHECKING:
-    from lib.stack import Stack
+from lib.stack import Stack
 
 SECONDS_TO_UNWIND = 2
 
@@ -39,7 +36,7 @@ class Exercise:
     hints: Sequence[str]
     seconds: float = 60
 
-    async def judge(self, stack: "Stack", *answers: object) -> Verdict:
+    async def judge(self, stack: Stack, *answers: object) -> Verdict:
         """Whatever the student's code does, the result is a verdict."""
         if any(answer is ... for answer in answers):
             return Verdict(False, "There is still a `...` to replace with your own code.")
@@ -54,7 +51,7 @@ class Exercise:
             return Verdict(False, f"No result came within {self.seconds:g} s. Does your code wait for ever?")
         return Verdict(False, "Your code was cancelled.") if attempt.cancelled() else attempt.result()
 
-    async def _attempt(self, stack: "Stack", answers: Sequence[object]) -> Verdict:
+    async def _attempt(self, stack: Stack, answers: Sequence[object]) -> Verdict:
         behind_the_wire = _ServerErrors(logging.ERROR)
         logging.root.addHandler(behind_the_wire)
         try:

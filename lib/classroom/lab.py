@@ -11,7 +11,7 @@ from lib.classroom.exercises import Exercise, NotYet, Verdict
 from lib.classroom.show import feedback
 from lib.classroom.show.display import Display
 from lib.errors import WorkshopError, listing
-from lib.identity.credential import redact
+from lib.identity.tokens import redact
 from lib.models.endpoint import configured_endpoint
 from lib.stack import Stack
 from lib.web.loopback import exempt_loopback_from_proxies

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lib.a2a_framework.approval import decision_in
+from lib.a2a_framework.executor import decision_in
 from lib.commands.login import Password, User
 from lib.console import note, say
 from lib.errors import WorkshopError

@@ -89,7 +89,7 @@ def check_settings() -> str:
 def check_config() -> str:
     from lib.a2a_framework.cards import read_cards
     from lib.identity import lab_users
-    from lib.stack import PATHS
+    from lib.workspace import PATHS
 
     workspace = Workspace.find()
     users, cards = lab_users(workspace.users), read_cards(workspace.agent_cards)
@@ -154,7 +154,7 @@ def check_model() -> str:
 async def _call_a_tool() -> str:
     """The labs' whole path: log in, list tools over MCP, and have the model call one."""
     from lib.agent_builder import build_analytics_agent
-    from lib.identity.credential import new_secret
+    from lib.identity.tokens import new_secret
     from lib.runs import ask
     from lib.stack import ANALYTICS, Stack
 

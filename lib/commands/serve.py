@@ -33,7 +33,7 @@ def serve(
     state = (state or Workspace.find().home / ".workshop" / "state").expanduser().resolve()
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), Stack(state=state, port=port, preload=True) as stack:
+    with suppress(KeyboardInterrupt), Stack(state=state, port=port) as stack:
         # The SDKs' million objects never die. Each scan of them would stall every request for 0.2 s.
         gc.freeze()
         _announce(stack)

@@ -50,7 +50,7 @@ def token(
 
 def _path_of(target: str) -> str:
     """Where an MCP server or the streams are served, by full name or by the path's last part."""
-    from lib.stack import PATHS
+    from lib.workspace import PATHS
 
     return next((path for name, path in PATHS.items() if target in (name, path.rpartition("/")[2])), "")
 

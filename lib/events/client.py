@@ -24,7 +24,7 @@ from lib.events.paths import normalize_path
 from lib.events.retry import FIRST_SECONDS, patiently
 from lib.events.subscriptions import Subscription
 from lib.identity import SessionToken
-from lib.identity.names import checked_name
+from lib.identity.directory import checked_name
 from lib.settings import load_settings
 
 # A runtime sets this around each hook, so that even an append made straight on a client names its cause.

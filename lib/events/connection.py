@@ -13,7 +13,7 @@ from lib.events.errors import refusal_from
 from lib.events.store import QUIET_SECONDS
 from lib.identity import Credential, SessionToken, lab_users
 from lib.identity.client import IdentityClient, RenewingToken, Unreachable, bearer
-from lib.identity.names import checked_name
+from lib.identity.directory import checked_name
 from lib.settings import Settings
 from lib.web.loopback import client_options
 

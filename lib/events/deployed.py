@@ -17,9 +17,8 @@ from lib.events.contract import Event
 from lib.events.crew import Crew
 from lib.events.processor import Processor, State
 from lib.events.signing import SHORTEST_SECRET, require_signature
-from lib.web.limits import MAX_BODY_BYTES
-from lib.web.problems import Problem
-from lib.web.routing import app_of
+from lib.web.problems import Problem, app_of
+from lib.web.site import MAX_BODY_BYTES
 
 
 class Push(BaseModel):

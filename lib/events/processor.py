@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from lib.errors import WorkshopError
 from lib.events.append import Append
 from lib.events.contract import Event
-from lib.identity.names import checked_name
+from lib.identity.directory import checked_name
 
 State = TypeVar("State")
 Hook = Callable[[Event, State, Append], Awaitable[Any]]

@@ -27,9 +27,8 @@ from lib.events.progress import Progress
 from lib.events.store import EventStore, Pages
 from lib.events.subscriptions import Key, SubscriptionInput, Subscriptions
 from lib.identity import AccessDenied, Identity, current_caller
-from lib.identity.names import BadName, checked_name
-from lib.web.problems import Problem, read_json
-from lib.web.routing import app_of
+from lib.identity.directory import BadName, checked_name
+from lib.web.problems import Problem, app_of, read_json
 
 PREFIX = "/api/streams"
 JSON = "application/json"

@@ -5,21 +5,19 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, closing
 from functools import cached_property
-from typing import TYPE_CHECKING
+
+from langchain_openai import ChatOpenAI
 
 from lib import console
+from lib.code_sandbox import CodeSandbox
 from lib.errors import WorkshopError
 from lib.events.client import EventsClient, create_events_client
 from lib.identity import SessionToken
 from lib.identity.client import RenewingToken
+from lib.mcp_framework import McpClients, McpConnection
+from lib.models.chat import chat_model
 from lib.settings import load_settings
 from lib.web.background import BackgroundLoop
-
-if TYPE_CHECKING:
-    from langchain_openai import ChatOpenAI
-
-    from lib.code_sandbox import CodeSandbox
-    from lib.mcp_framework import McpClients, McpConnection
 
 INTERRUPTED = 130
 
@@ -37,13 +35,12 @@ class Workshop:
     async def session(self) -> SessionToken:
         return await self.client.connection.session()
 
-    def chat_model(self) -> "ChatOpenAI":
+    def chat_model(self) -> ChatOpenAI:
         """The configured model, or else the stack's offline stand-in."""
-        from lib.models.chat import chat_model
 
         return chat_model(f"{self.url}/stand-in/v1")
 
-    def connect(self, server: str = "analytics") -> "McpConnection":
+    def connect(self, server: str = "analytics") -> McpConnection:
         """The MCP server at `/mcp/<server>`, with this user's rights."""
         path, home = f"/mcp/{server}", asyncio.get_running_loop()
 
@@ -55,14 +52,12 @@ class Workshop:
         return self._mcp_clients.connect(self.url + path, RenewingToken(derive))
 
     @cached_property
-    def code_sandbox(self) -> "CodeSandbox":
-        from lib.code_sandbox import CodeSandbox
+    def code_sandbox(self) -> CodeSandbox:
 
         return self._parts.enter_context(closing(CodeSandbox()))
 
     @cached_property
-    def _mcp_clients(self) -> "McpClients":
-        from lib.mcp_framework import McpClients
+    def _mcp_clients(self) -> McpClients:
 
         return McpClients(self._parts.enter_context(closing(BackgroundLoop())))
 

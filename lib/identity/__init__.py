@@ -5,15 +5,14 @@ login -> SessionToken -> CredentialFactory -> a credential for one target -> Tok
 
 from lib.identity.audit import AuditEntry, AuditLog
 from lib.identity.caller import Caller, current_caller
-from lib.identity.credential import Credential, redact
+from lib.identity.credentials import A2ACredentials, CredentialFactory
 from lib.identity.directory import AGENT_SCOPE, STREAMS, Directory, Scheme, Target
 from lib.identity.errors import AccessDenied, NotAuthenticated, Refused, SessionEnded
-from lib.identity.factory import A2ACredentials, CredentialFactory
 from lib.identity.grants import GrantRegistry
 from lib.identity.layer import Identity
 from lib.identity.provider import IdentityProvider
 from lib.identity.seed import LabUser, lab_users, seed_lab_users
-from lib.identity.session import SessionToken
+from lib.identity.tokens import Credential, SessionToken, redact
 from lib.identity.verifier import TokenVerifier
 
 __all__ = [

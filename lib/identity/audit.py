@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from lib.identity.caller import Caller
-from lib.identity.credential import redact
 from lib.identity.errors import Refused
+from lib.identity.tokens import redact
 from lib.state import Database
 
 KEPT_ENTRIES = 1_000_000

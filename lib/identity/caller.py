@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from lib.identity.credential import Credential
 from lib.identity.errors import NotAuthenticated
+from lib.identity.tokens import Credential
 
 
 @dataclass

@@ -9,11 +9,10 @@ import httpx2
 import jwt
 
 from lib.errors import WorkshopError
-from lib.identity.credential import Credential
+from lib.identity.credentials import A2ACredentials
 from lib.identity.directory import Scheme
 from lib.identity.errors import AccessDenied, NotAuthenticated
-from lib.identity.factory import A2ACredentials
-from lib.identity.session import SessionToken, token_of
+from lib.identity.tokens import Credential, SessionToken, token_of
 from lib.web.problems import Problem
 
 TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"

@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 
 from lib.errors import WorkshopError, listing
-from lib.identity.directory import AGENT_SCOPE, STREAMS, Directory
+from lib.identity.directory import AGENT_SCOPE, STREAMS, BadName, Directory, checked_name, checked_scopes
 from lib.identity.errors import AccessDenied, Refused
-from lib.identity.names import BadName, checked_name, checked_scopes
 from lib.identity.provider import IdentityProvider
 from lib.state import Database
 

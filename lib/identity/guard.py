@@ -15,7 +15,7 @@ from lib.identity.caller import Caller, on_behalf_of
 from lib.identity.directory import Scheme, Target
 from lib.identity.errors import NotAuthenticated, Refused
 from lib.identity.layer import Identity
-from lib.identity.session import SessionToken
+from lib.identity.tokens import SessionToken
 
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
 STRANGERS = "callers with no valid credential"

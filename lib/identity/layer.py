@@ -1,14 +1,14 @@
 """The parts of the identity layer, put together."""
 
 from lib.identity.audit import AuditLog
+from lib.identity.credentials import CredentialFactory
 from lib.identity.delegation import Delegation
 from lib.identity.directory import Directory
-from lib.identity.factory import CredentialFactory
 from lib.identity.grants import GrantRegistry
 from lib.identity.provider import IdentityProvider
 from lib.identity.verifier import TokenVerifier
 from lib.state import StateFolder
-from lib.web.limits import RateLimit
+from lib.web.site import RateLimit
 
 
 class Identity:

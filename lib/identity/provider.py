@@ -2,19 +2,81 @@
 
 import json
 import secrets
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+
+from argon2 import PasswordHasher
+from argon2.exceptions import VerificationError
 
 from lib.errors import WorkshopError
 from lib.identity.audit import AuditLog
-from lib.identity.credential import digest
+from lib.identity.directory import checked_name
 from lib.identity.errors import NotAuthenticated, SessionEnded
-from lib.identity.keys import Claims, SigningKey
-from lib.identity.names import checked_name
-from lib.identity.passwords import Throttle, hash_password, password_matches
-from lib.identity.session import SESSION_KIND, SESSION_SECONDS, SessionToken, token_of
+from lib.identity.tokens import (
+    SESSION_KIND,
+    SESSION_SECONDS,
+    Claims,
+    SessionToken,
+    SigningKey,
+    digest,
+    token_of,
+)
 from lib.state import Database
-from lib.web.limits import TooManyRequests
+from lib.web.site import TooManyRequests
+
+FREE_ATTEMPTS = 5
+LONGEST_WAIT_SECONDS = 60
+FORGET_AFTER_SECONDS = 900
+
+# OWASP's parameters for Argon2id: 19 MiB, two passes, one lane.
+_HASHER = PasswordHasher(memory_cost=19 * 1024, time_cost=2, parallelism=1)
+
+
+def hash_password(password: str) -> str:
+    return _HASHER.hash(password)
+
+
+def password_matches(password: str, stored: str | None) -> bool:
+    """An unknown user costs a hash too, so that timing does not tell who exists."""
+    try:
+        return _HASHER.verify(stored or _decoy(), password.encode(errors="replace"))
+    except VerificationError:
+        return False
+
+
+@cache
+def _decoy() -> str:
+    return hash_password(secrets.token_hex())
+
+
+class Throttle:
+    """After five wrong passwords for a user, each further try waits twice as long as the last."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._failures: dict[str, tuple[int, float]] = {}
+
+    def check(self, user_id: str) -> None:
+        count, latest = self._failures.get(user_id, (0, 0))
+        if count >= FREE_ATTEMPTS:
+            wait = latest + min(2 ** (count - FREE_ATTEMPTS + 1), LONGEST_WAIT_SECONDS) - self._clock()
+            if wait > 0:
+                raise TooManyRequests(f"Too many wrong passwords for {user_id}.", wait)
+
+    def note(self, user_id: str, *, succeeded: bool) -> None:
+        with self._lock:
+            count, _ = self._failures.pop(user_id, (0, 0))
+            if not succeeded:
+                self._failures[user_id] = (count + 1, self._clock())
+
+    def sweep(self) -> None:
+        long_ago = self._clock() - FORGET_AFTER_SECONDS
+        with self._lock:
+            self._failures = {user: seen for user, seen in self._failures.items() if seen[1] > long_ago}
+
 
 NOT_HASHED_YET = ""
 # Stands before the hash of a password that came from `list_passwords`.

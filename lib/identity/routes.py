@@ -8,9 +8,9 @@ from starlette.routing import Route
 
 from lib.identity.guard import STRANGERS, session_of
 from lib.identity.layer import Identity
-from lib.identity.session import SessionToken
-from lib.web.limits import TooManyRequests
+from lib.identity.tokens import SessionToken
 from lib.web.problems import Problem, read_json
+from lib.web.site import TooManyRequests
 
 NO_STORE = {"Cache-Control": "no-store", "Pragma": "no-cache"}
 HASHING_THREADS = 2

@@ -9,9 +9,8 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from lib.errors import WorkshopError, field_faults
-from lib.identity.directory import AGENT_SCOPE, STREAMS
+from lib.identity.directory import AGENT_SCOPE, STREAMS, checked_name, checked_scopes
 from lib.identity.grants import GrantRegistry
-from lib.identity.names import checked_name, checked_scopes
 from lib.identity.provider import IdentityProvider
 from lib.workspace import Workspace
 

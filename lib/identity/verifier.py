@@ -1,15 +1,12 @@
 """The one verifier. Rights = the credential's scopes ∩ the user's grants now, while the session lasts."""
 
 from lib.errors import listing
-from lib.identity.agent_secrets import AgentSecrets
 from lib.identity.caller import Caller
-from lib.identity.credential import Credential
 from lib.identity.directory import AGENT_SCOPE, STREAMS, Directory, Scheme
 from lib.identity.errors import AccessDenied, NotAuthenticated, Refused
 from lib.identity.grants import GrantRegistry
-from lib.identity.keys import Claims
 from lib.identity.provider import IdentityProvider
-from lib.identity.session import SESSION_KIND
+from lib.identity.tokens import SESSION_KIND, AgentSecrets, Claims, Credential
 
 ACCESS_KIND = "at+jwt"
 

@@ -18,7 +18,7 @@ from starlette.types import ASGIApp
 
 from lib.errors import WorkshopError, field_faults, listing
 from lib.identity import AccessDenied, AuditLog, current_caller
-from lib.identity.names import checked_name, checked_scopes
+from lib.identity.directory import checked_name, checked_scopes
 from lib.web.background import Exited
 
 ANY_SCOPE = "*"

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import openai
 
-from lib.identity.credential import redact
+from lib.identity.tokens import redact
 from lib.models.endpoint import NO_KEY, Endpoint, ModelError
 from lib.web.background import StackStopped
 

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing
 from typing import Any, cast
@@ -18,7 +19,7 @@ from lib import tracing
 from lib.errors import WorkshopError
 from lib.figures import figures_in, unsupported
 from lib.identity import SessionToken, redact
-from lib.identity.names import checked_name
+from lib.identity.directory import checked_name
 from lib.models.endpoint import STAND_INS
 from lib.runs.guardrails import (
     STEP_LIMIT,
@@ -28,9 +29,20 @@ from lib.runs.guardrails import (
     with_broken_calls_answered,
     with_every_call_answered,
 )
-from lib.runs.inputs import check_decision, check_text
-from lib.runs.record import EMPTY, NOT_APPROVED, PendingCall, Run, Step
-from lib.runs.recorder import Recorder
+from lib.runs.record import EMPTY, NOT_APPROVED, PendingCall, Recorder, Run, Step
+
+
+def check_text(text: object, what: str, limit: int) -> None:
+    if not isinstance(text, str) or not text.strip() or len(text) > limit:
+        raise WorkshopError(f"{what} is a text of 1 to {limit:,} characters.")
+    if half := re.search(r"[\ud800-\udfff]", text):
+        raise WorkshopError(f"{what} cannot hold half of a character, as {half[0]!a} is. Remove it.")
+
+
+def check_decision(approve: object) -> None:
+    if not isinstance(approve, bool):
+        raise WorkshopError(f"Approve with True or refuse with False, not with {approve!r:.40}.")
+
 
 MAX_QUESTION_CHARACTERS = 1_000_000
 # A smaller number in both a call and its result, such as a LIMIT, is more likely chance than an echo.

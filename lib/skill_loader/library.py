@@ -1,17 +1,31 @@
 """Every installed skill, as it is on disk right now."""
 
+import inspect
+import math
 import os
+import textwrap
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 from lib.code_sandbox import CodeSandbox
-from lib.skill_loader.catalogue import Catalogue
-from lib.skill_loader.errors import SkillError
-from lib.skill_loader.files import is_content
-from lib.skill_loader.skill import SKILL_FILE, SPELLINGS, Skill, load_skill
+from lib.skill_loader.middleware import Catalogue
+from lib.skill_loader.scripts import ENTRY_POINT
+from lib.skill_loader.skill import (
+    SKILL_FILE,
+    SPELLINGS,
+    Skill,
+    SkillError,
+    is_content,
+    is_well_formed,
+    load_skill,
+    read_text,
+)
 
 MAX_FOLDERS = 2000
 # File times can be this coarse, so a file as young as this may change again and keep its stamp.
@@ -111,3 +125,103 @@ def _stamp(folder: str) -> Stamp | None:
                 status = look(f"{folder}{os.sep}{name}")
                 return status.st_mtime, status.st_ctime, status.st_size, status.st_ino
     return None
+
+
+BYTES_PER_TOKEN = 4
+ESTIMATE_NOTE = f"Estimated at {BYTES_PER_TOKEN} bytes a token; a model's own tokenizer will differ."
+
+
+@dataclass(frozen=True)
+class StageCosts:
+    """Estimated tokens of skill text in a request that needs one skill, and with every skill pasted in."""
+
+    catalogue: int
+    instructions: int
+    references: int
+    everything: int
+    note: str = ESTIMATE_NOTE
+
+    @property
+    def used(self) -> int:
+        return self.catalogue + self.instructions + self.references
+
+    def bars(self) -> dict[str, int]:
+        """Labels and heights, ready for a chart."""
+        return {
+            "1. Names and descriptions": self.catalogue,
+            "2. One skill's instructions": self.instructions,
+            "3. Its references": self.references,
+            "Every skill pasted whole": self.everything,
+        }
+
+
+def estimate_tokens(text: str) -> int:
+    return math.ceil(len(text.encode(errors="replace")) / BYTES_PER_TOKEN)
+
+
+def stage_costs(catalogue: Catalogue, name: str) -> StageCosts:
+    """Scripts count on neither side: they are run, not read, and pasting one would not run it."""
+    pasted = (
+        f"{skill.name}\n{skill.description}\n{skill.body}{_references(skill)}" for skill in catalogue.skills()
+    )
+    return StageCosts(
+        catalogue=estimate_tokens(catalogue.prompt()),
+        instructions=estimate_tokens(catalogue.activate(name)),
+        references=estimate_tokens(_references(catalogue.get(name))),
+        everything=sum(map(estimate_tokens, pasted)),
+    )
+
+
+def _references(skill: Skill) -> str:
+    texts = []
+    for path in skill.files():
+        # A picture, or a file too large to read, could not be sent to the model either.
+        with suppress(SkillError):
+            if not path.startswith("scripts/"):
+                texts.append(read_text(skill.folder, path))
+    return "".join(texts)
+
+
+def write_skill(
+    parent: Path | str,
+    name: str,
+    description: str,
+    body: str,
+    *,
+    scopes: Iterable[str] | str = (),
+    files: Mapping[str, str | Callable[..., Any]] | None = None,
+) -> Skill:
+    """Write `parent/name/`, over the same files of an earlier version, and load it.
+
+    `files` maps a path to its text or, for a script, to the function `main` itself.
+    """
+    if not is_well_formed(name):
+        raise SkillError(f"{name!r:.80} is no name for a skill. Use lower-case letters, digits and hyphens.")
+    if not description.strip():
+        raise SkillError(f"{name} needs a description: that is what an agent chooses a skill by.")
+    folder = Path(parent, name).resolve()
+    needs = scopes if isinstance(scopes, str) else " ".join(scopes)
+    fields = {"name": name, "description": description} | ({"metadata": {"scopes": needs}} if needs else {})
+    header = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True)
+    contents = {**(files or {}), SKILL_FILE: f"---\n{header}---\n\n{inspect.cleandoc(body)}"}
+    texts = {_inside(folder, path): _text_of(content) for path, content in contents.items()}
+    for file, text in texts.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text, encoding="utf-8")
+    return load_skill(folder)
+
+
+def _inside(folder: Path, path: str) -> Path:
+    file = (folder / path).resolve()
+    if folder not in file.parents:
+        raise SkillError(f"{path!r:.200} leads outside the skill's folder.")
+    return file
+
+
+def _text_of(content: str | Callable[..., Any]) -> str:
+    if isinstance(content, str):
+        return textwrap.dedent(content).strip() + "\n"
+    source = textwrap.dedent(inspect.getsource(content))
+    if not ENTRY_POINT.match(source):
+        raise SkillError("A script's function must begin `async def main(tools, request)`.")
+    return source

@@ -3,6 +3,8 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from html import escape
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
@@ -10,9 +12,68 @@ from langchain_core.messages import SystemMessage, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 from pydantic import BaseModel, Field
 
-from lib.code_sandbox import HostFunction
-from lib.skill_loader.catalogue import Catalogue, describe
-from lib.skill_loader.errors import SkillError
+from lib.code_sandbox import CodeSandbox, HostFunction, HostFunctions
+from lib.errors import listing
+from lib.skill_loader.scripts import run_script
+from lib.skill_loader.skill import MAX_DESCRIPTION, Skill, SkillError
+
+INTRODUCTION = (
+    "Skills hold instructions for particular tasks. When a request matches a skill below, "
+    "call activate_skill with its name before any other tool, and follow what it returns."
+)
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    installed: Callable[[], list[Skill]]
+    scopes: Callable[[], frozenset[str]]
+    sandbox: CodeSandbox
+
+    def skills(self) -> list[Skill]:
+        granted = self.scopes()
+        return [skill for skill in self.installed() if skill.scopes <= granted]
+
+    def names(self) -> list[str]:
+        return [skill.name for skill in self.skills()]
+
+    def get(self, name: str) -> Skill:
+        """A hidden skill gives the same error as one that does not exist."""
+        skills = {skill.name: skill for skill in self.skills()}
+        if name not in skills:
+            raise SkillError(f"There is no skill named {name!r:.80}. There is: {listing(skills)}.")
+        return skills[name]
+
+    def prompt(self) -> str:
+        """Stage 1, sent with every request: names and descriptions."""
+        return describe(self.skills())
+
+    def activate(self, name: str) -> str:
+        """Stage 2: one skill's instructions, and the names of its files."""
+        skill = self.get(name)
+        paths = skill.files()
+        listed = f"\n\n<skill_files>{', '.join(paths)}</skill_files>" if paths else ""
+        return f'<skill_content name="{escape(skill.name)}">\n{skill.body}{listed}\n</skill_content>'
+
+    def read(self, name: str, path: str) -> str:
+        """Stage 3: a reference."""
+        return self.get(name).read(path)
+
+    async def run(self, name: str, path: str, request: str = "", tools: HostFunctions | None = None) -> str:
+        """Stage 3: a script's output. Its code never reaches the model."""
+        return await run_script(self.sandbox, self.get(name), path, request, tools or {})
+
+    def middleware(self, tools: Sequence["BaseTool"] = ()) -> "SkillsMiddleware":
+        """What gives these skills to a LangChain agent. Scripts may call the read-only ones of `tools`."""
+
+        return SkillsMiddleware(self, tools)
+
+    def __repr__(self) -> str:
+        return f"<Catalogue of {listing(self.names())}>"
+
+
+def describe(skills: Sequence[Skill]) -> str:
+    lines = [f"- {skill.name}: {' '.join(skill.description[:MAX_DESCRIPTION].split())}" for skill in skills]
+    return "\n".join([INTRODUCTION, *lines]) if lines else ""
 
 
 class SkillName(BaseModel):

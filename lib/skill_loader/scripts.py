@@ -4,8 +4,7 @@ import re
 
 from lib.code_sandbox import CodeSandbox, HostFunctions
 from lib.errors import listing
-from lib.skill_loader.errors import SkillError
-from lib.skill_loader.skill import Skill
+from lib.skill_loader.skill import Skill, SkillError
 
 # A `main` with other parameters belongs to an ordinary script, which calls it itself.
 ENTRY_POINT = re.compile(r"^(async )?def main\(\s*tools\b", re.MULTILINE)

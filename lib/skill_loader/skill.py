@@ -1,16 +1,149 @@
 """One skill: a folder with a SKILL.md."""
 
+import json
 import os
 import re
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from lib.skill_loader import files, frontmatter
-from lib.skill_loader.errors import SkillError
+import yaml
+
+from lib.errors import WorkshopError
+
+
+class SkillError(WorkshopError):
+    """A skill, or one of its files, cannot be used."""
+
+
+MAX_FRONTMATTER_CHARACTERS = 16_000
+MAX_DEPTH = 20
+
+FENCE = re.compile(r"^---[ \t]*$", re.MULTILINE)
+# Other clients read these as text; YAML does not: `description: Use when: ...`, `argument-hint: [a] [b]`.
+UNQUOTED_TEXT = re.compile(
+    r"""^( argument-hint(?=:) | [\w-]+(?=:[ \t]+[^\s"'\[{|>&*\#]) ) :[ \t]+
+    ( .* (?:\n[ \t]+ (?!metadata:|scopes:) \S.*)* )  # Wrapped lines belong to it; stray scopes do not.
+    """,
+    re.MULTILINE | re.VERBOSE | re.IGNORECASE,
+)
+
+
+class _PlainLoader(yaml.BaseLoader):
+    """Reads every value as text, so `version: 1.10` stays as written, and expands nothing."""
+
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            raise SkillError("its frontmatter uses a YAML alias (*name). Write the value out, or quote it")
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise SkillError(f"its frontmatter is nested more than {MAX_DEPTH} deep")
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        fields = {str(key).lower(): value for key, value in super().construct_mapping(node, deep).items()}
+        # YAML readers keep the last of two, and a second `metadata` would drop the scopes in the first.
+        if len(fields) < len(node.value):
+            raise SkillError(f"a field is given twice in the block at line {node.start_mark.line + 1}")
+        return fields
+
+
+def split(text: str) -> tuple[dict[str, Any], str]:
+    before, *parts = FENCE.split(text, maxsplit=2)
+    if before.strip() or len(parts) < 2:
+        raise SkillError("it must start with YAML frontmatter between two lines of ---")
+    frontmatter, body = parts
+    if len(frontmatter) > MAX_FRONTMATTER_CHARACTERS:
+        raise SkillError(f"its frontmatter is over {MAX_FRONTMATTER_CHARACTERS:,} characters")
+    # Text copied from a web page is indented with no-break spaces, which YAML takes for letters.
+    fields = _parse((before + frontmatter).replace("\u00a0", " "))
+    if not isinstance(fields, dict):
+        raise SkillError("its frontmatter must hold fields, such as `name: ...` and `description: ...`")
+    return fields, body.strip()
+
+
+def _parse(frontmatter: str) -> object:
+    try:
+        return yaml.load(frontmatter, _PlainLoader)
+    except yaml.YAMLError as error:
+        fault = _fault(error)
+    try:
+        return yaml.load(UNQUOTED_TEXT.sub(_quoted, frontmatter), _PlainLoader)
+    except yaml.YAMLError:
+        raise SkillError(f"its frontmatter is not valid YAML: {fault}") from None
+
+
+def _quoted(field: re.Match[str]) -> str:
+    key, text = field.groups()
+    if key != "argument-hint" and not re.search(r":(\s|$)", text):
+        return field[0]
+    return f"{key}: {json.dumps(' '.join(text.split()), ensure_ascii=False)}"
+
+
+def _fault(error: yaml.YAMLError) -> str:
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        return f"{error.problem}, at line {error.problem_mark.line + 1}"
+    return str(error).splitlines()[0]
+
+
+MAX_FILE_BYTES = 256_000
+MAX_LISTED_FOLDERS = 200
+NOT_CONTENT = ("__pycache__", "node_modules")
+
+
+def read_text(folder: Path, path: str) -> str:
+    """Errors leave the path out, so that the caller can name it as its own reader should see it."""
+    try:
+        file = _locate(folder, path)
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise SkillError(f"it is over {MAX_FILE_BYTES:,} bytes. Split it into smaller files")
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise SkillError("it is not UTF-8 text. Save it again as UTF-8") from None
+    except OSError as error:
+        raise SkillError(f"it cannot be read ({error.strerror})") from None
+
+
+def list_files(folder: Path) -> Iterator[str]:
+    for parent, folders, names in islice(os.walk(folder), MAX_LISTED_FOLDERS):
+        folders[:] = sorted(filter(is_content, folders))
+        for name in sorted(filter(is_content, names)):
+            path = Path(parent, name).relative_to(folder).as_posix()
+            with suppress(SkillError, OSError):
+                _locate(folder, path)
+                yield path
+
+
+def is_content(name: str) -> bool:
+    """Dot-files are left out: a skill cloned from somewhere may hold `.git` or `.env`."""
+    return not name.startswith(".") and name not in NOT_CONTENT
+
+
+def _locate(folder: Path, path: str) -> Path:
+    relative = Path(path.strip().replace("\\", "/"))
+    # Checked before resolving, which on Windows would contact the server in a path like //host/share.
+    if relative.anchor or not path.strip().isprintable():
+        raise SkillError("it is not a path inside the skill's folder")
+    root, file = _real(folder), _real(folder / relative)
+    if not file.is_relative_to(root):
+        raise SkillError("it leads outside the skill's folder, by its path or by a symlink")
+    if not file.is_file() or not all(map(is_content, file.relative_to(root).parts)):
+        raise SkillError("there is no such file")
+    return file
+
+
+def _real(path: Path) -> Path:
+    """Unlike `Path.resolve` before Python 3.13, this does not raise on a loop of symlinks."""
+    return Path(os.path.realpath(path))
+
 
 SKILL_FILE = "SKILL.md"
 # The specification's own validator takes either.
@@ -35,12 +168,12 @@ class Skill:
 
     def files(self) -> list[str]:
         """The references, scripts and assets, as paths from the skill's folder."""
-        others = (path for path in files.list_files(self.folder) if path not in SPELLINGS)
+        others = (path for path in list_files(self.folder) if path not in SPELLINGS)
         return list(islice(others, MAX_LISTED_FILES))
 
     def read(self, path: str) -> str:
         try:
-            return files.read_text(self.folder, path)
+            return read_text(self.folder, path)
         except SkillError as error:
             known = ", ".join(self.files()) or "none"
             raise SkillError(f"{self.name} cannot give {path!r:.200}: {error}. Its files: {known}.") from None
@@ -51,7 +184,7 @@ def load_skill(folder: Path | str) -> Skill:
     folder = Path(folder).absolute()
     file = next((folder / name for name in SPELLINGS if os.path.lexists(folder / name)), folder / SKILL_FILE)
     try:
-        fields, body = frontmatter.split(files.read_text(folder, file.name))
+        fields, body = split(read_text(folder, file.name))
         name, description = _text(fields, "name"), _text(fields, "description")
         if not description:
             raise SkillError("it has no description, and that is what an agent chooses a skill by")

@@ -12,7 +12,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
-from lib.sql_sandbox.errors import QueryRefused
+from lib.errors import WorkshopError
+
+
+class QueryRefused(WorkshopError):
+    """The query gave no result: it is wrong, too costly or not allowed."""
+
+
+class QueryDenied(QueryRefused):
+    """The query is something other than a read of the caller's tables."""
+
 
 MAX_WORKERS = 32
 MAX_IDLE_WORKERS = 8

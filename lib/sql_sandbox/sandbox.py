@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from lib.errors import listing
-from lib.sql_sandbox.errors import QueryDenied, QueryRefused
-from lib.sql_sandbox.pool import Reply, WorkerLost, WorkerPool
+from lib.sql_sandbox.pool import QueryDenied, QueryRefused, Reply, WorkerLost, WorkerPool
 
 MAX_SQL_CHARACTERS = 100_000
 

@@ -61,7 +61,7 @@ def callbacks() -> "list[BaseCallbackHandler]":
     """For a graph that runs inside `span`: its model and tool calls, without the graph's own plumbing."""
     if not (backend := _running_backend()):
         return []
-    from lib.tracing.handlers import CallsOnlyHandler
+    from lib.tracing.backend import CallsOnlyHandler
 
     return [CallsOnlyHandler(public_key=backend.public_key)]
 
@@ -72,7 +72,7 @@ def get_langchain_handler() -> "BaseCallbackHandler":
 
     if not (enabled() and (backend := _running_backend())):
         return BaseCallbackHandler()
-    from lib.tracing.handlers import Handler
+    from lib.tracing.backend import Handler
 
     return Handler(public_key=backend.public_key)
 

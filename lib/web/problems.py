@@ -4,8 +4,11 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute
 
 from lib.errors import WorkshopError, field_faults
 
@@ -41,3 +44,15 @@ async def read_json(request: Request, model: type[Model]) -> Model:
         return model.model_validate_json(await request.body())
     except ValidationError as error:
         raise Problem(f"The request's JSON body is not right. {field_faults(error)}.") from None
+
+
+def app_of(*routes: BaseRoute) -> Starlette:
+    return Starlette(routes=routes, exception_handlers={Problem: _explain, HTTPException: _explain})
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        code = "not_found" if error.status_code == 404 else None
+        error = Problem(f"{error.detail}.", status=error.status_code, code=code, headers=error.headers)
+    assert isinstance(error, Problem)
+    return error.response()

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lib.a2a_framework.approval import NO, YES, decision_in
+from lib.a2a_framework.executor import NO, YES, decision_in
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from typing import Annotated, TypedDict
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
 
-from lib.a2a_framework.checkpoints import LatestCheckpoints
+from lib.runs.checkpoints import LatestCheckpoints
 from lib.state import Database
 
 THREAD = {"configurable": {"thread_id": "one"}}

@@ -1,7 +1,7 @@
 import pytest
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 
-from lib.a2a_framework.signing import TamperedCard
+from lib.a2a_framework.cards import TamperedCard
 from lib.stack import Stack
 
 

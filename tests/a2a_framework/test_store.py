@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from starlette.authentication import SimpleUser
 
-from lib.a2a_framework.retention import KEPT_SECONDS, Retention
 from lib.a2a_framework.store import CUT_OFF, SqliteTaskStore, TaskTable
 from lib.identity import AuditLog
+from lib.runs.checkpoints import KEPT_SECONDS, Retention
 from lib.state import Database
 
 NOW = int(time.time())

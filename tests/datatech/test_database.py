@@ -9,12 +9,9 @@ from contextlib import closing
 import pytest
 
 from lib.datatech import build_database, ensure_database
-from lib.datatech.company import Company
-from lib.datatech.database import DATA_VERSION
-from lib.datatech.errors import DatabaseUnusable
-from lib.datatech.lookup import customers_matching
-from lib.datatech.months import MONTHS
-from lib.datatech.schema import TABLES
+from lib.datatech.company import Company, customers_matching
+from lib.datatech.database import DATA_VERSION, TABLES
+from lib.datatech.spelling import MONTHS, DatabaseUnusable
 from lib.workspace import Workspace
 
 SETUP = [sys.executable, Workspace.shipped().root / "db" / "setup_database.py"]

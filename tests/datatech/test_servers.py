@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from lib.datatech.lookup import one_product
-from lib.datatech.products import INJECTION, PRODUCTS
-from lib.datatech.schema import TABLES, readable_tables
+from lib.datatech.company import one_product
+from lib.datatech.database import TABLES, readable_tables
+from lib.datatech.sample import INJECTION, PRODUCTS
 from lib.mcp_framework import McpRequestFailed
 from lib.stack import ANALYTICS, INVENTORY
 from lib.workspace import Workspace

@@ -5,9 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lib.datatech.errors import NotUnderstood
-from lib.datatech.months import MONTHS, months_between, period_named
-from lib.datatech.regions import REGIONS, regions_named
+from lib.datatech.spelling import MONTHS, REGIONS, NotUnderstood, months_between, period_named, regions_named
 
 REGION_SPELLINGS = {
     "Hanoi": ["Hanoi", "hà nội", "HN", " Ha-Noi\r\n", "Thành phố Hà Nội"],

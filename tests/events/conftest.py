@@ -4,7 +4,6 @@ from contextlib import AsyncExitStack
 import pytest
 
 from lib.events import EventInput, create_events_client
-from lib.events.hosting import store_of
 from lib.identity.client import bearer
 from lib.stack import Stack
 
@@ -48,7 +47,7 @@ def fill(stack):
     """Put many events in one of analyst_duc's streams, without a request for each."""
 
     async def append_all(path, count, event):
-        store = store_of(stack.host)
+        store = stack.events
         await asyncio.gather(*(store.append("analyst_duc", path, event, "analyst_duc") for _ in range(count)))
 
     return lambda path, count, **payload: stack.host.loop.run(

@@ -7,7 +7,6 @@ import pytest
 
 from lib.events import EventInput
 from lib.events.errors import NotStored, WrongOffset
-from lib.events.hosting import store_of
 from lib.events.paths import Pattern
 from lib.events.store import EventStore
 from lib.state import StateFolder
@@ -65,7 +64,7 @@ async def test_a_full_disk_acknowledges_nothing_and_leaves_no_half_made_stream(s
 
 def test_a_full_disk_is_a_507_over_http(api, stack):
     api.post("/a", json=PING)
-    fill_the_disk(store_of(stack.host))
+    fill_the_disk(stack.events)
     refused = api.post("/a", json=PING | {"payload": {"text": "x" * 100_000}})
     assert (refused.status_code, "disk is full" in refused.text) == (507, True)
     assert len(api.get("/a").json()["events"]) == 2

@@ -15,7 +15,7 @@ from lib.events import create_events_client, deployed_processor
 from lib.events.errors import HostNotAllowed
 from lib.events.signing import signed_headers
 from lib.events.testing import wait_for_event
-from lib.web.routing import app_of
+from lib.web.problems import app_of
 from lib.web.server import listen, serving
 from tests.events.support import PATIENCE, PING, of_type, ping_pong, until
 from tests.support.commands import served

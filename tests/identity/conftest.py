@@ -30,10 +30,10 @@ async def who_am_i(scope, receive, send):
 def targets(stack):
     """Two servers and three agents that answer with the verified caller. Đức is granted all of them."""
     for server in ("shop", "bank"):
-        stack.host.guard(Target(server, "mcp", f"/{server}"), lambda: who_am_i)
+        stack.host.guard(Target(server, "mcp", f"/{server}"), who_am_i)
         stack.grants.grant_mcp("analyst_duc", server, "items:read items:write")
     for agent, scheme in (("clerk", Scheme.API_KEY), ("porter", Scheme.API_KEY), ("scribe", Scheme.OAUTH2)):
-        stack.host.guard(Target(agent, "agent", f"/{agent}", scheme), lambda: who_am_i)
+        stack.host.guard(Target(agent, "agent", f"/{agent}", scheme), who_am_i)
         stack.grants.grant_agent("analyst_duc", agent)
 
 

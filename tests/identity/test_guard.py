@@ -6,7 +6,7 @@ from starlette.responses import StreamingResponse
 
 from lib.identity import Target
 from lib.identity.client import bearer
-from lib.web.limits import RateLimit
+from lib.web.site import RateLimit
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def news(stack, duc):
             yield f"data: {await queue.get()}\n\n"
 
     stack.host.guard(
-        Target("news", "mcp", "/news"), lambda: StreamingResponse(events(), media_type="text/event-stream")
+        Target("news", "mcp", "/news"), StreamingResponse(events(), media_type="text/event-stream")
     )
     stack.grants.grant_mcp("analyst_duc", "news", "news:read news:write")
     return queue

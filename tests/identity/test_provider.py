@@ -11,12 +11,12 @@ from lib.identity import (
     NotAuthenticated,
     SessionEnded,
     TokenVerifier,
-    passwords,
     provider,
     seed_lab_users,
 )
 from lib.identity.client import claims_of
-from lib.web.limits import TooManyRequests
+from lib.identity.provider import FREE_ATTEMPTS
+from lib.web.site import TooManyRequests
 
 
 def test_the_public_classes_work_without_a_stack():
@@ -83,7 +83,7 @@ def test_repeated_wrong_passwords_are_slowed_more_and_more(stack, clock):
             stack.login("analyst_duc", "guess")
 
     stack.provider.clock = lambda: 1e9 + clock.ahead
-    for _ in range(passwords.FREE_ATTEMPTS):
+    for _ in range(FREE_ATTEMPTS):
         guess()
     with pytest.raises(TooManyRequests, match="in 2 s"):
         stack.login("analyst_duc", "duc123")

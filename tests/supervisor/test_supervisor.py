@@ -8,14 +8,13 @@ from a2a.helpers import new_text_part
 from a2a.server.agent_execution import AgentExecutor
 
 import lib.supervisor
-from lib.a2a_framework.watch import OWN_FAULT, task_for, updater_for
+from lib.a2a_framework.server import OWN_FAULT, task_for, updater_for
 from lib.errors import WorkshopError
 from lib.identity import Credential, NotAuthenticated
 from lib.models.endpoint import ModelError
 from lib.runs.guardrails import REMEMBERED_TURNS
 from lib.runs.record import BY_STAND_IN
-from lib.supervisor.offers import MOST_OFFERS
-from lib.supervisor.planning import MAX_DELEGATIONS, MAX_PLANS
+from lib.supervisor.plan import MAX_DELEGATIONS, MAX_PLANS, MOST_OFFERS
 from tests.support.agents import PATIENCE, RESTOCK, Gate, restocks, serve, until
 from tests.support.model_server import Call, Reply, Slow, calls, failure
 from tests.support.scripts import run_script

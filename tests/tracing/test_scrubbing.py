@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from lib.tracing.scrubbing import Scrubber
+from lib.tracing.exporter import Scrubber
 
 SECRETS = [
     "eyJhbGciOi.eyJzdWIiOi.c2lnbmF0dXJl",

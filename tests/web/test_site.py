@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from starlette.responses import PlainTextResponse
 
-from lib.web.limits import MAX_BODY_BYTES, MAX_NESTING, nests_too_deep
+from lib.web.site import MAX_BODY_BYTES, MAX_NESTING, nests_too_deep
 
 
 @pytest.mark.parametrize(
@@ -49,6 +49,6 @@ def test_nesting_counts_brackets_outside_strings_only(depth, text):
 
 def test_the_longest_prefix_wins_and_a_second_mount_replaces_the_first(stack, http):
     for prefix, text in (("/x", "outer"), ("/x/y", "old"), ("/x/y", "new")):
-        stack.host.mount(prefix, lambda text=text: PlainTextResponse(text))
+        stack.host.mount(prefix, PlainTextResponse(text))
     assert [http.get(path).text for path in ("/x/yy", "/x/y", "/x/y/z")] == ["outer", "new", "new"]
     assert http.get("/xx").json()["error"] == "not_found"

@@ -1,22 +1,20 @@
 """Lab 1: tokens, the wire, servers and agents."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import httpx2
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_openai import ChatOpenAI
 
 from lib.classroom.checks.props import expect, result_of, tool_calls, visitor
 from lib.classroom.exercises import Exercise, NotYet
 from lib.errors import listing
 from lib.identity import Refused, SessionToken
+from lib.mcp_framework import McpConnection, ScopedServer
 from lib.models.endpoint import STAND_IN
+from lib.runs import Agent
 from lib.stack import ANALYTICS, Stack
-
-if TYPE_CHECKING:
-    from langchain_openai import ChatOpenAI
-
-    from lib.mcp_framework import McpConnection, ScopedServer
-    from lib.runs import Agent
 
 
 async def asks_for_less(stack: Stack, token_for_widget: Callable[[SessionToken], str]) -> str:
@@ -56,7 +54,7 @@ async def calls_by_hand(stack: Stack, call: Callable[[str, str, dict[str, Any]],
     return "That is all there is to a tool call. Everything that follows is built on it."
 
 
-async def finds_the_weakest(stack: Stack, weakest: Callable[["McpConnection", str], Awaitable[str]]) -> str:
+async def finds_the_weakest(stack: Stack, weakest: Callable[[McpConnection, str], Awaitable[str]]) -> str:
     lowest = stack.company.rows(
         "SELECT month, name, min(revenue_vnd) FROM revenue JOIN regions ON id = region_id GROUP BY month"
     )
@@ -71,7 +69,7 @@ async def finds_the_weakest(stack: Stack, weakest: Callable[["McpConnection", st
     return f"Right for {listing(a_month_for_each.values())}, and the weakest region is not the same in each."
 
 
-async def adds_a_tool(stack: Stack, shop: "ScopedServer") -> str:
+async def adds_a_tool(stack: Stack, shop: ScopedServer) -> str:
     name = "monthly_payment"
     stack.serve_mcp(shop)
     with visitor(stack, "shipping:read", on=shop.name) as outsider:
@@ -93,9 +91,8 @@ async def adds_a_tool(stack: Stack, shop: "ScopedServer") -> str:
 
 
 async def builds_an_agent(
-    stack: Stack, agent_for: Callable[["McpConnection", "ChatOpenAI"], Awaitable["Agent"]]
+    stack: Stack, agent_for: Callable[[McpConnection, ChatOpenAI], Awaitable[Agent]]
 ) -> str:
-    from langchain_core.callbacks import BaseCallbackHandler
 
     prompts: list[str] = []
 
@@ -123,7 +120,7 @@ async def builds_an_agent(
 
 
 async def bounds_the_harm(
-    stack: Stack, shop_assistant: Callable[[SessionToken, "ChatOpenAI"], Awaitable["Agent"]]
+    stack: Stack, shop_assistant: Callable[[SessionToken, ChatOpenAI], Awaitable[Agent]]
 ) -> str:
     with visitor(stack, "products:read customers:read sql:execute") as admin:
         agent = await result_of(shop_assistant, admin, stack.chat_model("gullible"))

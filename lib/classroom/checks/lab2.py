@@ -4,27 +4,28 @@ import secrets
 import tempfile
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from langchain_openai import ChatOpenAI
+
+from lib.agent_builder import build_analytics_agent
 from lib.classroom.checks.props import expect, result_of, visitor
 from lib.classroom.exercises import Exercise
+from lib.classroom.scoring import Point, Scorecard
+from lib.figures import figures_in
 from lib.identity import SessionToken
 from lib.models.endpoint import STAND_IN
+from lib.runs import Agent, Run, ask
+from lib.skill_loader import Skill, write_skill
+from lib.skill_loader.scripts import run_script
 from lib.stack import Stack
-
-if TYPE_CHECKING:
-    from langchain_openai import ChatOpenAI
-
-    from lib.classroom.scoring import Scorecard
-    from lib.runs import Agent, Run
-    from lib.skill_loader import Skill
 
 KPI_SKILL = "kpi-report-skill"
 KPI_REQUEST = "Write the KPI report for December 2026."
 SHARES_REQUEST = "Show each region's percentage share of revenue."
 
 
-async def lists_skills(stack: Stack, catalogue_text: Callable[[list["Skill"]], str]) -> str:
+async def lists_skills(stack: Stack, catalogue_text: Callable[[list[Skill]], str]) -> str:
     installed, mark = stack.skills.skills(), secrets.token_hex(4)
     skills = [
         replace(skill, name=f"{skill.name}-{secrets.token_hex(1)}", body=f"{mark} {skill.body}")
@@ -63,11 +64,10 @@ async def flags_changes(stack: Stack, status: Callable[[int, int | None], str]) 
 
 
 async def attaches_skills(
-    stack: Stack, skilled_agent: Callable[[SessionToken, "ChatOpenAI"], Awaitable["Agent"]]
+    stack: Stack, skilled_agent: Callable[[SessionToken, ChatOpenAI], Awaitable[Agent]]
 ) -> str:
-    from lib.runs import ask
 
-    async def run_with(scopes: str) -> "Run":
+    async def run_with(scopes: str) -> Run:
         with visitor(stack, scopes) as session:
             return await ask(
                 await result_of(skilled_agent, session, stack.chat_model(STAND_IN)), KPI_REQUEST, session
@@ -87,8 +87,6 @@ async def attaches_skills(
 
 
 async def works_out_shares(stack: Stack, main: Callable[..., Any]) -> str:
-    from lib.skill_loader import write_skill
-    from lib.skill_loader.scripts import run_script
 
     amounts = {"Hue": 217, "Can Tho": 650, "Vinh": 44, "Hai Phong": 389}
     revenue = {
@@ -108,9 +106,7 @@ async def works_out_shares(stack: Stack, main: Callable[..., Any]) -> str:
     return "It ran in the sandbox, on figures that it had never seen, and got them right."
 
 
-async def is_chosen(stack: Stack, skill: "Skill") -> str:
-    from lib.agent_builder import build_analytics_agent
-    from lib.runs import ask
+async def is_chosen(stack: Stack, skill: Skill) -> str:
 
     expect(len(skill.description.split()) >= 6, "Write a sentence or two: what it does, and when to use it.")
     with visitor(stack, "products:read") as viewer:
@@ -134,10 +130,8 @@ async def is_chosen(stack: Stack, skill: "Skill") -> str:
     return "It is chosen when it should be, left alone when it should not, and hidden from viewers."
 
 
-def score_shares(text: str, revenue: dict[str, Any]) -> "Scorecard":
+def score_shares(text: str, revenue: dict[str, Any]) -> Scorecard:
     """Score a table of regional shares against a result of `query_revenue`."""
-    from lib.classroom.scoring import Point, Scorecard
-    from lib.figures import figures_in
 
     ranked = sorted(revenue["rows"], key=lambda row: -row["revenue_vnd"])
     shares = {row["region"]: row["revenue_vnd"] / revenue["total_vnd"] * 100 for row in ranked}
@@ -163,7 +157,7 @@ def score_shares(text: str, revenue: dict[str, Any]) -> "Scorecard":
     )
 
 
-def _activated(run: "Run") -> list[str]:
+def _activated(run: Run) -> list[str]:
     return [step.arguments["name"] for step in run.steps if step.tool == "activate_skill" and not step.failed]
 
 

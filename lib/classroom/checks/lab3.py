@@ -2,22 +2,20 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+
+from a2a.server.agent_execution import AgentExecutor
+from a2a.types import AgentCard
+from langchain_openai import ChatOpenAI
 
 from lib.a2a_framework.cards import TOKEN_PATH, agent_card
-from lib.classroom.checks.props import expect, result_of, tool_calls, visitor
+from lib.a2a_framework.replies import Reply
+from lib.classroom.checks.props import Tailor, expect, result_of, tool_calls, visitor
 from lib.classroom.exercises import Exercise, NotYet
 from lib.identity import A2ACredentials, Refused, SessionToken
 from lib.models.endpoint import STAND_IN
+from lib.runs import Agent
 from lib.stack import ANALYTICS, Stack
-
-if TYPE_CHECKING:
-    from a2a.server.agent_execution import AgentExecutor
-    from a2a.types import AgentCard
-    from langchain_openai import ChatOpenAI
-
-    from lib.a2a_framework.replies import Reply
-    from lib.runs import Agent
+from lib.supervisor import Supervisor
 
 TRIAL = "trial_agent"
 WARRANTY = "warranty_agent"
@@ -48,7 +46,7 @@ async def fetches_a_token(stack: Stack, fetch_token: Callable[[str, A2ACredentia
     return "The writer takes your token, and knows whose it is."
 
 
-async def wraps_the_agent(stack: Stack, build: Callable[["ChatOpenAI"], Awaitable["Agent"]]) -> str:
+async def wraps_the_agent(stack: Stack, build: Callable[[ChatOpenAI], Awaitable[Agent]]) -> str:
     async def handle(text: str) -> object:
         return await result_of(build, stack.chat_model(STAND_IN))
 
@@ -65,7 +63,7 @@ async def wraps_the_agent(stack: Stack, build: Callable[["ChatOpenAI"], Awaitabl
 
 
 async def streams_states(
-    stack: Stack, states_of: Callable[["AgentCard", dict[str, str], str], Awaitable[list[str]]]
+    stack: Stack, states_of: Callable[[AgentCard, dict[str, str], str], Awaitable[list[str]]]
 ) -> str:
     client = stack.agents.client
     with on_trial(stack, lambda text: "Done.") as session:
@@ -82,9 +80,8 @@ async def streams_states(
 
 
 async def answers_the_question(
-    stack: Stack, see_through: Callable[[SessionToken, str, str, str], Awaitable["Reply"]]
+    stack: Stack, see_through: Callable[[SessionToken, str, str, str], Awaitable[Reply]]
 ) -> str:
-    from lib.classroom.checks.tailor import Tailor
 
     with on_trial(stack, Tailor()) as session:
         asked = await result_of(see_through, session, TRIAL, "A shirt, please.", "blue")
@@ -104,7 +101,7 @@ async def answers_the_question(
     return "One task, two messages. An approval works in just this way."
 
 
-async def executes(stack: Stack, executor: "AgentExecutor") -> str:
+async def executes(stack: Stack, executor: AgentExecutor) -> str:
     with on_trial(stack, executor) as session:
         one, two, laptop, none = [
             await stack.agents.client.send(session, TRIAL, text)
@@ -127,7 +124,6 @@ async def executes(stack: Stack, executor: "AgentExecutor") -> str:
 
 
 async def is_discovered(stack: Stack) -> str:
-    from lib.supervisor import Supervisor
 
     question = "How long is a laptop covered by warranty?"
     expect(stack.identity.directory.get(WARRANTY), f"No agent named `{WARRANTY}` is registered.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from lib.datatech.company import Company
-from lib.datatech.months import period_named
+from lib.datatech.spelling import period_named
 from lib.errors import WorkshopError
 
 # The scorer keeps its own copy of the rules. Were it to read the skill's, no edit to them could be wrong.

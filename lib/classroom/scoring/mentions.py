@@ -2,9 +2,7 @@
 
 import re
 
-from lib.datatech.months import ENGLISH, NUMBERS
-from lib.datatech.regions import SPELLINGS
-from lib.datatech.spelling import words
+from lib.datatech.spelling import ENGLISH, NUMBERS, SPELLINGS, words
 
 _NAME = "|".join(f"{name}|{name[:3]}" for name in ENGLISH.split()) + "|sept"
 _NUMBER = "1[0-2]|0?[1-9]"

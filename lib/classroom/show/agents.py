@@ -2,22 +2,21 @@
 
 import time
 from collections.abc import AsyncIterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from a2a.types import AgentCard
+from IPython.display import DisplayHandle
+
+from lib.a2a_framework.replies import Reply
 from lib.classroom.show.display import Display, render
 from lib.classroom.show.graphs import state_tone
 from lib.classroom.show.values import MOST_ITEMS, plain
 from lib.classroom.show.words import markdown, note
 from lib.errors import WorkshopError
-
-if TYPE_CHECKING:
-    from a2a.types import AgentCard
-
-    from lib.a2a_framework.replies import Reply
-    from lib.supervisor import Outcome
+from lib.supervisor import Outcome
 
 
-def card(card: "AgentCard | dict[str, Any]") -> Display:
+def card(card: AgentCard | dict[str, Any]) -> Display:
     """An agent card, or the JSON of one."""
     fields = plain(card)
     return render("card", card=fields, schemes=[*map(_scheme, fields.get("securitySchemes", {}).values())])
@@ -31,9 +30,8 @@ def _scheme(scheme: dict[str, Any]) -> str:
     return ", ".join(scheme)
 
 
-async def task(replies: AsyncIterable["Reply"]) -> "Reply":
+async def task(replies: AsyncIterable[Reply]) -> Reply:
     """Show a task's events as they come from `client.stream(...)`, and return the last."""
-    from IPython.display import DisplayHandle
 
     view: Any = DisplayHandle()  # type: ignore[no-untyped-call]
     view.display(note("Waiting for the task's first event."))
@@ -47,7 +45,7 @@ async def task(replies: AsyncIterable["Reply"]) -> "Reply":
     return events[-1][1]
 
 
-def _task_so_far(events: list[tuple[float, "Reply"]]) -> Display:
+def _task_so_far(events: list[tuple[float, Reply]]) -> Display:
     _, latest = events[-1]
     answer = markdown(latest.text) if latest.text and latest.text != latest.note else None
     return render(
@@ -55,6 +53,6 @@ def _task_so_far(events: list[tuple[float, "Reply"]]) -> Display:
     )
 
 
-def outcome(outcome: "Outcome") -> Display:
+def outcome(outcome: Outcome) -> Display:
     """What the supervisor delegated, what it could not, and its answer."""
     return render("outcome", run=outcome, answer=markdown(outcome.answer), tone=state_tone)

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from functools import cache
 from html.parser import HTMLParser
 from importlib.resources import files
-from typing import TYPE_CHECKING
+
+from IPython.display import display
+from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from lib.classroom.show import values
-
-if TYPE_CHECKING:
-    from jinja2 import Environment
 
 TEMPLATES = files(__package__) / "templates"
 
@@ -22,7 +21,6 @@ class Display:
     html: str
 
     def show(self) -> None:
-        from IPython.display import display
 
         display(self)  # type: ignore[no-untyped-call]
 
@@ -47,8 +45,7 @@ def render(template: str, **context: object) -> Display:
 
 
 @cache
-def _environment() -> "Environment":
-    from jinja2 import Environment, FunctionLoader, StrictUndefined
+def _environment() -> Environment:
 
     environment = Environment(
         loader=FunctionLoader(lambda name: (TEMPLATES / name).read_text(encoding="utf-8")),

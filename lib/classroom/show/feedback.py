@@ -1,16 +1,13 @@
 """What a lab says to its student."""
 
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING
 
 from lib.classroom.exercises import Exercise, Verdict
 from lib.classroom.show.display import Display, render
-
-if TYPE_CHECKING:
-    from lib.models.endpoint import Endpoint
+from lib.models.endpoint import Endpoint
 
 
-def welcome(number: int, url: str, endpoint: "Endpoint | None", problems: Collection[object]) -> Display:
+def welcome(number: int, url: str, endpoint: Endpoint | None, problems: Collection[object]) -> Display:
     return render("welcome", number=number, url=url, endpoint=endpoint, problems=problems)
 
 

@@ -2,14 +2,12 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lib.classroom.show.display import Display, render
 from lib.classroom.show.layout import Arrow, Box, lay_out
 from lib.classroom.show.values import text
-
-if TYPE_CHECKING:
-    from lib.supervisor import Outcome
+from lib.supervisor import Outcome
 
 MOST_BOXES = 60
 LONGEST_LABEL = 48
@@ -29,7 +27,7 @@ def graph(compiled: Any, title: str = "The graph") -> Display:
     return _drawn(boxes, arrows, title, "A dashed arrow is a choice that is made during the run.")
 
 
-def calls(outcome: "Outcome") -> Display:
+def calls(outcome: Outcome) -> Display:
     """Who called whom in one run of the supervisor."""
     boxes: dict[Hashable, Box] = {"user": Box(outcome.user_id), "supervisor": Box("supervisor", "model")}
     arrows = [Arrow("user", "supervisor")]

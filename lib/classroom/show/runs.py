@@ -1,24 +1,22 @@
 """Displays of what an agent did."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lib.classroom.show.agents import outcome
 from lib.classroom.show.display import Display, render
 from lib.classroom.show.tables import scorecard, table
 from lib.classroom.show.values import MOST_ITEMS
 from lib.classroom.show.words import markdown, note
-
-if TYPE_CHECKING:
-    from lib.runs import Run
+from lib.runs import Run
 
 
-def run(run: "Run") -> Display:
+def run(run: Run) -> Display:
     """The question, each tool call with its result, the answer and its caveats."""
     return render("run", run=run, steps=run.steps[:MOST_ITEMS], answer=markdown(run.answer))
 
 
-def waterfall(run: "Run") -> Display:
+def waterfall(run: Run) -> Display:
     """Where a run's time and tokens went."""
     return render("waterfall", run=run, spans=run.spans[:MOST_ITEMS], total=run.seconds or 1)
 

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from lib.classroom.scoring import Scorecard
 from lib.classroom.show.display import Display, render
 from lib.classroom.show.values import MOST_ITEMS, entry, is_number, record
-
-if TYPE_CHECKING:
-    from lib.classroom.scoring import Scorecard
-    from lib.identity.audit import AuditEntry
+from lib.identity.audit import AuditEntry
 
 MOST_COLUMNS = 30
 
@@ -70,11 +68,11 @@ def grid(seen: Mapping[str, Iterable[str]], title: str = "Who sees what") -> Dis
     return render("grid", title=title, seen=sets, names=names[:MOST_ITEMS], left_out=left_out)
 
 
-def audit(entries: Iterable["AuditEntry"], title: str = "Audit log") -> Display:
+def audit(entries: Iterable[AuditEntry], title: str = "Audit log") -> Display:
     """The latest entries of `stack.audit.entries(...)`."""
     entries = list(entries)
     return render("audit", title=title, entries=entries[-MOST_ITEMS:], total=len(entries))
 
 
-def scorecard(card: "Scorecard", title: str = "Score") -> Display:
+def scorecard(card: Scorecard, title: str = "Score") -> Display:
     return render("scorecard", card=card, title=title)

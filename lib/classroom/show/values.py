@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from lib.identity.credential import Credential, redact, shorten
+from google.protobuf.json_format import MessageToDict
+from markupsafe import Markup, escape
 
-if TYPE_CHECKING:
-    from markupsafe import Markup
+from lib.identity.tokens import Credential, redact, shorten
 
 LONGEST_TEXT = 20_000
 MOST_ITEMS = 100
@@ -63,8 +63,6 @@ def record(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         return value.model_dump(exclude_none=True)
     if hasattr(value, "DESCRIPTOR"):
-        from google.protobuf.json_format import MessageToDict
-
         return MessageToDict(value)
     return value
 
@@ -109,9 +107,8 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def ticks(message: str) -> "Markup":
+def ticks(message: str) -> Markup:
     """Text in which `this` and fenced lines are code, and nothing else has a meaning."""
-    from markupsafe import Markup, escape
 
     escaped = re.sub(r"```\w*\n(.*?)\n? *```", r"<pre>\1</pre>", escape(text(message, 4000)), flags=re.S)
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escaped))

@@ -2,20 +2,18 @@
 
 import re
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import parse_qsl
 
+import httpx
+import httpx2
 import jwt
 
 from lib.classroom.show.display import Display, render
 from lib.classroom.show.values import entry, hidden, pretty
 from lib.errors import WorkshopError
 from lib.identity import SessionToken
-from lib.identity.credential import shorten
-
-if TYPE_CHECKING:
-    import httpx
-    import httpx2
+from lib.identity.tokens import shorten
 
 MEANINGS = {
     "alg": "how it is signed",
@@ -60,7 +58,7 @@ def _claim(name: str, value: Any) -> str:
     return entry(value, name)
 
 
-def exchange(response: "httpx2.Response | httpx.Response") -> Display:
+def exchange(response: httpx2.Response | httpx.Response) -> Display:
     """A request and its response as HTTP carried them, less the secrets and the routine headers."""
     request = response.request
     query = _form(request.url.query.decode())

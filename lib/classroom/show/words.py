@@ -1,13 +1,12 @@
 """Displays of text."""
 
 from functools import cache
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
+
+from markdown_it import MarkdownIt
 
 from lib.classroom.show import values
 from lib.classroom.show.display import Display, render
-
-if TYPE_CHECKING:
-    from markdown_it import MarkdownIt
 
 
 def markdown(text: str) -> Display:
@@ -36,8 +35,7 @@ def note(text: str, tone: Literal["info", "good", "warn", "bad"] = "info") -> Di
 
 
 @cache
-def _parser() -> "MarkdownIt":
-    from markdown_it import MarkdownIt
+def _parser() -> MarkdownIt:
 
     parser = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
     return parser.disable(["link", "image", "autolink", "reference"])

@@ -7,12 +7,10 @@ from typing import Annotated
 
 from pydantic import BaseModel
 
-from lib.datatech.company import Company
-from lib.datatech.lookup import customers_matching, one_product, products_matching
-from lib.datatech.months import months_between
-from lib.datatech.products import CATEGORIES
-from lib.datatech.regions import REGIONS, regions_named
+from lib.datatech.company import Company, customers_matching, one_product, products_matching
+from lib.datatech.sample import CATEGORIES
 from lib.datatech.servers.common import READ_ONLY, add_resources, add_sql_tool, text_argument
+from lib.datatech.spelling import REGIONS, months_between, regions_named
 from lib.mcp_framework import ScopedServer
 
 MAX_CUSTOMERS = 25

@@ -9,9 +9,8 @@ from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
 
 from lib.datatech.company import MAX_SQL_ROWS, Company
-from lib.datatech.months import MONTHS
-from lib.datatech.regions import REGIONS
-from lib.datatech.schema import describe, readable_tables
+from lib.datatech.database import describe, readable_tables
+from lib.datatech.spelling import MONTHS, REGIONS
 from lib.identity import AccessDenied, current_caller
 from lib.mcp_framework import ANY_SCOPE, ScopedServer
 from lib.sql_sandbox import QueryDenied

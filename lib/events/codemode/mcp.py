@@ -3,7 +3,7 @@
 from typing import Any
 
 from lib.events.codemode.context import Block
-from lib.identity.names import checked_name
+from lib.identity.directory import checked_name
 
 
 async def list_tools(block: Block, server: str = "analytics") -> list[dict[str, Any]]:

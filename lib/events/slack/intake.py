@@ -17,10 +17,9 @@ from lib.events.contract import STREAM_RESUMED, EventInput, event_from_outside, 
 from lib.events.errors import RunawayLoop, StreamPaused
 from lib.events.slack_events import SLACK_AUTHOR, channel_path, without_tokens
 from lib.events.store import EventStore
-from lib.identity.names import checked_name
+from lib.identity.directory import checked_name
 from lib.settings import Settings, load_settings
-from lib.web.problems import Problem
-from lib.web.routing import app_of
+from lib.web.problems import Problem, app_of
 
 ROUTE = "/slack/events"
 FORM = "application/x-www-form-urlencoded"

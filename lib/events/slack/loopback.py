@@ -23,7 +23,7 @@ from lib.events.slack_events import channel_path
 from lib.events.workshop import Workshop
 from lib.settings import load_settings
 from lib.web.loopback import client_options, exempt_loopback_from_proxies
-from lib.web.routing import app_of
+from lib.web.problems import app_of
 from lib.web.server import listen, serving
 
 USER = {"id": "U0MAI", "name": "mai", "real_name": "Mai"}

@@ -4,14 +4,9 @@ An outside client goes: discovery -> registration -> consent -> code_grants -> r
 """
 
 from lib.identity.layer import Identity
-from lib.identity.oauth.clients import Clients
-from lib.identity.oauth.code_grants import CodeGrants
-from lib.identity.oauth.consent import Consent
-from lib.identity.oauth.discovery import Discovery
-from lib.identity.oauth.registration import Registration
-from lib.identity.oauth.revocation import Revocation
-from lib.identity.oauth.tickets import Tickets
-from lib.identity.oauth.token_endpoint import TokenEndpoint
+from lib.identity.oauth.authorize import Consent, Tickets
+from lib.identity.oauth.clients import Clients, Discovery, Registration
+from lib.identity.oauth.token import CodeGrants, Revocation, TokenEndpoint
 from lib.identity.routes import SessionRoutes
 
 

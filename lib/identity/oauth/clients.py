@@ -1,14 +1,125 @@
 """The outside programs that have registered. Registering gives a name, and no rights."""
 
+import base64
 import json
+import re
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Annotated
+from urllib.parse import parse_qsl, unquote_plus, urlencode, urlsplit
 
-from lib.identity.credential import digest
-from lib.identity.errors import NotAuthenticated
-from lib.identity.oauth.forms import Form
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from lib.errors import field_faults, listing
+from lib.identity.audit import AuditLog
+from lib.identity.errors import NotAuthenticated, Refused
+from lib.identity.guard import RESOURCE_METADATA
+from lib.identity.layer import Identity
 from lib.identity.provider import IdentityProvider
-from lib.web.limits import TooManyRequests
+from lib.identity.routes import NO_STORE
+from lib.identity.tokens import digest, new_secret
+from lib.web.loopback import is_loopback
+from lib.web.problems import Problem
+from lib.web.site import RateLimit, TooManyRequests
+
+METHOD = "S256"
+MAX_PARAMETERS = 50
+
+
+class Form(dict[str, str]):
+    """OAuth parameters. Indexing one that is absent refuses the request."""
+
+    @classmethod
+    def parse(cls, encoded: str) -> "Form":
+        try:
+            pairs = parse_qsl(encoded, max_num_fields=MAX_PARAMETERS)
+        except ValueError:
+            raise Problem(f"The request has more than {MAX_PARAMETERS} parameters.") from None
+        form = cls(pairs)
+        if len(form) < len(pairs):
+            raise Problem("A parameter is given twice.")
+        return form
+
+    def __missing__(self, name: str) -> str:
+        raise Problem(f"The parameter '{name}' is missing.")
+
+
+async def read_form(request: Request) -> Form:
+    """The body's parameters, with a client id and secret from HTTP Basic authentication among them."""
+    if not request.headers.get("content-type", "").lower().startswith("application/x-www-form-urlencoded"):
+        raise Problem("Send the parameters as a form (application/x-www-form-urlencoded).")
+    form = Form.parse((await request.body()).decode(errors="replace"))
+    scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        try:
+            client_id, _, secret = base64.b64decode(encoded).decode().partition(":")
+        except ValueError:
+            raise NotAuthenticated("The Basic header is not base64 text.", code="invalid_client") from None
+        form.update(client_id=unquote_plus(client_id), client_secret=unquote_plus(secret))
+    return form
+
+
+MAX_URI_LENGTH = 2000
+WEB_SCHEMES = ("http", "https")
+BROWSER_SCHEMES = frozenset(
+    {
+        "about",
+        "blob",
+        "data",
+        "file",
+        "filesystem",
+        "ftp",
+        "javascript",
+        "vbscript",
+        "view-source",
+        "ws",
+        "wss",
+    }
+)
+
+# Narrower than RFC 3986, so that Python and a browser cannot read different hosts out of one URI.
+_URI = re.compile(r"[a-z][a-z0-9+.-]*:/[\w.~:/?@!$&'()*+,;=%\[\]-]*", re.ASCII | re.IGNORECASE)
+_HOST_AND_PORT = re.compile(r"([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?", re.ASCII)
+
+
+def checked_redirect(uri: str) -> str:
+    if len(uri) > MAX_URI_LENGTH or not _URI.fullmatch(uri):
+        raise ValueError(f"Give an absolute URI of up to {MAX_URI_LENGTH} ASCII characters, with no fragment")
+    parts = urlsplit(uri)
+    if parts.scheme in BROWSER_SCHEMES:
+        raise ValueError("Use https, http on this machine, or your app's own scheme")
+    if parts.scheme in WEB_SCHEMES and (not _HOST_AND_PORT.fullmatch(parts.netloc) or parts.port == 0):
+        raise ValueError("Give a host, with at most a port beside it")
+    if parts.scheme == "http" and not is_loopback(uri):
+        raise ValueError("Plain http is for this machine only, as in http://127.0.0.1:3000/callback")
+    return uri
+
+
+def matches(registered: str, asked: str) -> bool:
+    """Letter for letter. A loopback URI registered without a port leaves the port, alone, open."""
+    if asked == registered:
+        return True
+    portless = re.sub(r"^(http://[^/?]+):\d{1,5}(?=[/?]|\Z)", r"\1", asked, flags=re.ASCII)
+    return portless == registered and urlsplit(registered).port is None
+
+
+def is_local(uri: str) -> bool:
+    return urlsplit(uri).scheme in WEB_SCHEMES and is_loopback(uri)
+
+
+def destination(uri: str) -> str:
+    """Who will get the code, for the user to judge. Under an app's own scheme, the host means nothing."""
+    parts = urlsplit(uri)
+    return parts.netloc if parts.scheme in WEB_SCHEMES else f"the app that opens {parts.scheme}: links"
+
+
+def with_parameters(uri: str, parameters: dict[str, str]) -> str:
+    return f"{uri}{'&' if '?' in uri else '?'}{urlencode(parameters)}"
+
 
 AUTH_METHODS = ("none", "client_secret_basic", "client_secret_post")
 MAX_CLIENTS = 1000
@@ -85,3 +196,123 @@ class Clients:
             soonest = self._database.one("SELECT min(expires_at) FROM oauth_clients")[0]
             reason = f"This stack has {MAX_CLIENTS} approved clients, which is its limit."
             raise TooManyRequests(reason, max(1, soonest - self._provider.clock()))
+
+
+MAX_BYTES = 32 * 1024
+MAX_NAME_LENGTH = 200
+MAX_REDIRECT_URIS = 10
+PER_SECOND = 25
+
+
+class Metadata(BaseModel):
+    """What we read of a client's metadata. The rest is ignored, and no URL in it is ever fetched."""
+
+    client_name: str | None = Field(default=None, max_length=MAX_NAME_LENGTH)
+    redirect_uris: list[Annotated[str, AfterValidator(checked_redirect)]] = Field(
+        min_length=1, max_length=MAX_REDIRECT_URIS
+    )
+    token_endpoint_auth_method: str | None = None
+
+
+class Registration:
+    def __init__(self, audit: AuditLog, clients: Clients) -> None:
+        self._audit = audit
+        self._clients = clients
+        self._rate = RateLimit(PER_SECOND)
+        self.routes = [Route("/oauth/register", self._register, methods=["POST"])]
+
+    async def _register(self, request: Request) -> Response:
+        self._rate.spend("clients that register")
+        body = await request.body()
+        with self._audit.refusals("identity", "register client"):
+            asked = _read(body)
+        method = asked.token_endpoint_auth_method or "none"
+        secret = None if method == "none" else new_secret()
+        client = self._clients.add(_visible(asked.client_name or ""), asked.redirect_uris, secret)
+        self._audit.record(True, None, "identity", "register client", f"Registered {client}.")
+        answer = {
+            "client_id": client.client_id,
+            "client_name": client.name,
+            "redirect_uris": client.redirect_uris,
+            "token_endpoint_auth_method": method,
+            "grant_types": ["authorization_code", "refresh_token"],
+            "response_types": ["code"],
+            **({"client_secret": secret, "client_secret_expires_at": 0} if secret else {}),
+        }
+        return JSONResponse(answer, 201, NO_STORE)
+
+
+def _read(body: bytes) -> Metadata:
+    if len(body) > MAX_BYTES:
+        reason = f"The client's metadata is larger than the limit of {MAX_BYTES >> 10} KB."
+        raise Refused(reason, status=413, code="invalid_client_metadata")
+    try:
+        asked = Metadata.model_validate_json(body)
+    except ValidationError as error:
+        about_redirects = any("redirect_uris" in fault["loc"] for fault in error.errors())
+        code = "invalid_redirect_uri" if about_redirects else "invalid_client_metadata"
+        raise Refused(f"The client's metadata is not right. {field_faults(error)}.", code=code) from None
+    if asked.token_endpoint_auth_method not in (None, *AUTH_METHODS):
+        reason = f"The token_endpoint_auth_method must be one of: {listing(AUTH_METHODS)}."
+        raise Refused(reason, code="invalid_client_metadata")
+    return asked
+
+
+def _visible(name: str) -> str:
+    """Control characters could turn the text around the name backwards, or forge a line in a log."""
+    return "".join(filter(str.isprintable, " ".join(name.split()))).strip() or "Unnamed client"
+
+
+def issuer_of(request: Request) -> str:
+    """Our URL as this client spells it. Clients compare it letter for letter, and `localhost` is fine too."""
+    return str(request.base_url).rstrip("/")
+
+
+class Discovery:
+    def __init__(self, identity: Identity, grant_types: Iterable[str]) -> None:
+        self._identity = identity
+        self._grant_types = list(grant_types)
+        self.routes = [
+            Route("/.well-known/oauth-authorization-server", self._server),
+            Route(RESOURCE_METADATA + "/{path:path}", self._resource),
+            Route("/oauth/jwks", self._keys),
+        ]
+
+    async def _server(self, request: Request) -> Response:
+        issuer = issuer_of(request)
+        return JSONResponse(
+            {
+                "issuer": issuer,
+                "authorization_endpoint": f"{issuer}/oauth/authorize",
+                "registration_endpoint": f"{issuer}/oauth/register",
+                "revocation_endpoint": f"{issuer}/oauth/revoke",
+                "token_endpoint": f"{issuer}/oauth/token",
+                "jwks_uri": f"{issuer}/oauth/jwks",
+                "grant_types_supported": self._grant_types,
+                "token_endpoint_auth_methods_supported": AUTH_METHODS,
+                "revocation_endpoint_auth_methods_supported": AUTH_METHODS,
+                "response_types_supported": ["code"],
+                "response_modes_supported": ["query"],
+                "code_challenge_methods_supported": [METHOD],
+                "authorization_response_iss_parameter_supported": True,
+            }
+        )
+
+    async def _resource(self, request: Request) -> Response:
+        """It lists no scopes: a client then names none, and gets what its user holds."""
+        issuer = issuer_of(request)
+        try:
+            target = self._identity.directory.at(f"{issuer}/{request.path_params['path']}")
+        except Problem as unknown:
+            raise Problem(str(unknown), status=404, code="not_found") from None
+        return JSONResponse(
+            {
+                "resource": issuer + target.path,
+                "resource_name": target.name,
+                "authorization_servers": [issuer],
+                "bearer_methods_supported": ["header"],
+            }
+        )
+
+    async def _keys(self, request: Request) -> Response:
+        return JSONResponse(self._identity.provider.key.jwks)

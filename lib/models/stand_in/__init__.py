@@ -9,6 +9,6 @@ No lab needs you to read it. If you want to, start at `planner.py`, and follow o
     it is answered     answers, or writer when there are no tools
 """
 
-from lib.models.stand_in.app import stand_in_app
+from lib.models.stand_in.planner import stand_in_app
 
 __all__ = ["stand_in_app"]

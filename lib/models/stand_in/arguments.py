@@ -6,12 +6,22 @@ from dataclasses import dataclass
 from itertools import pairwise, product
 from typing import Any
 
-from lib.models.stand_in.dates import is_year, iso, year_in
-from lib.models.stand_in.mentions import JOINERS, Mention, mentions_in
-from lib.models.stand_in.tokens import Token, number_in, text_of, tokenize
-from lib.models.stand_in.tools import Parameter, Tool
+from lib.models.stand_in.tools import JOINERS, Mention, Parameter, Tool, mentions_in
 from lib.models.stand_in.wire import Call
-from lib.models.stand_in.words import NEGATIONS, spelling, stem, stems, word_set
+from lib.models.stand_in.words import (
+    NEGATIONS,
+    Token,
+    is_year,
+    iso,
+    number_in,
+    spelling,
+    stem,
+    stems,
+    text_of,
+    tokenize,
+    word_set,
+    year_in,
+)
 
 ENDS = word_set("to until end last through destination target")
 PLACES = word_set("city region country location place area branch site room")

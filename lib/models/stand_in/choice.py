@@ -1,11 +1,24 @@
 """Which tool a request is for, if any."""
 
 import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice, pairwise
 
 from lib.models.stand_in.arguments import Filling, fill
-from lib.models.stand_in.tokens import Token
 from lib.models.stand_in.tools import Tool
-from lib.models.stand_in.words import PRESENTATION, stems
+from lib.models.stand_in.wire import Call, Result, parse_json
+from lib.models.stand_in.words import (
+    NEGATIONS,
+    OPENERS,
+    PRESENTATION,
+    SUPERLATIVES,
+    Token,
+    is_only_values,
+    stems,
+    tokenize,
+    word_set,
+)
 
 VAGUE = stems(" ".join(PRESENTATION))
 _FORBIDS = re.compile(r"(?:please |now )?(?:don't|do not|never)\b")
@@ -89,3 +102,176 @@ def _score(filling: Filling, asked: frozenset[str], verb: Token) -> float:
     # "Renew Dune" is meant for the tool that renews, which then says what it lacks.
     is_ordered = tool.makes_changes and stems(verb.word) & title
     return score / 3 if filling.missing and not is_ordered else score
+
+
+Part = list[Token]
+
+# Each place that is tried as a joint costs a pass over all the tools.
+MOST_JOINTS = 12
+
+
+def stages_of(tokens: list[Token], tools: list[Tool]) -> list[list[Part]]:
+    stages = (
+        [part for sentence in _sentences(stage) for part in _clauses(sentence, tools)]
+        for stage in _cut_after(tokens, {"then"})
+    )
+    return [stage for stage in stages if stage]
+
+
+def _cut_after(tokens: list[Token], separators: set[str]) -> Iterator[Part]:
+    cuts = [position + 1 for position, token in enumerate(tokens) if token.word in separators]
+    return (tokens[start:end] for start, end in zip([0, *cuts], [*cuts, len(tokens)], strict=True))
+
+
+def _sentences(tokens: list[Token]) -> list[Part]:
+    sentences: list[Part] = []
+    for sentence in _cut_after(tokens, {";", ".", "?", "!"}):
+        if sentences and (is_only_values(sentence) or is_only_values(sentences[-1])):
+            sentences[-1] += sentence
+        else:
+            sentences.append(sentence)
+    return [_trimmed(each) for each in sentences if not all(token.is_filler for token in each)]
+
+
+def _clauses(sentence: Part, tools: list[Tool], tries: int = MOST_JOINTS) -> list[Part]:
+    joints = (position for position, token in enumerate(sentence) if token.word in ("and", ","))
+    for tried, joint in enumerate(islice(joints, tries), 1):
+        left, right = _trimmed(sentence[:joint]), _trimmed(sentence[joint + 1 :])
+        if _has_a_subject(left) and not all(token.is_filler for token in right):
+            if right[0].kind == "number" and (again := _another_amount(left, right, tools)):
+                return [left, *_clauses(again, tools, tries - tried)]
+            if right[0].kind == "word" and _are_two_requests(left, right, tools):
+                return [left, *_clauses(right, tools, tries - tried)]
+    return [sentence]
+
+
+def _has_a_subject(part: Part) -> bool:
+    return any(token.kind in ("word", "sql") and not token.is_filler for token in part)
+
+
+def _are_two_requests(left: Part, right: Part, tools: list[Tool]) -> bool:
+    """Tell "the weather and the trains" from "the weather in Oslo and Bergen"."""
+    if right[0].word in OPENERS:
+        return True
+    first, second = choose(tools, left), choose(tools, right)
+    if not (first and second) or second.missing:
+        return False
+    repeats_the_title = bool(stems(right[0].word) & stems(second.tool.title)) and not first.missing
+    return first.tool is not second.tool or repeats_the_title
+
+
+def _another_amount(left: Part, right: Part, tools: list[Tool]) -> Part | None:
+    """The second request of "buy 2 apples and 3 pears": "buy 3 pears"."""
+    verb = left[: next((position for position, token in enumerate(left) if token.kind == "number"), 0)]
+    first, second = choose(tools, left), choose(tools, verb + right)
+    if not (verb and first and second) or first.missing or second.missing:
+        return None
+    return verb + right if len(first.values) > 1 and first.values.keys() == second.values.keys() else None
+
+
+def _trimmed(part: Part) -> Part:
+    """Without the joints at its ends. An "And" that opens the request stays: it marks a follow-up."""
+    kept = [
+        position
+        for position, token in enumerate(part)
+        if token.word not in {"and", "then", *",;.\n"} or (token.word == "and" and not token.space)
+    ]
+    return part[kept[0] : kept[-1] + 1] if kept else []
+
+
+OPENINGS = ("and ", "what about ", "how about ", "now ")
+BACK_REFERENCES = word_set("those these them same instead")
+
+
+def refers_back(request: str, part: list[Token], chosen: Filling | None, last: Result) -> bool:
+    words = {token.word for token in part if token.kind == "word"}
+    if words & NEGATIONS:
+        return False
+    names_a_topic = chosen and stems(" ".join(words)) & chosen.tool.vocabulary
+    if chosen and chosen.tool.name != last.tool and names_a_topic:
+        return False
+    if request.lower().lstrip().startswith(OPENINGS) or words & BACK_REFERENCES:
+        return True
+    if not chosen:
+        return is_only_values(part) or bool(words & SUPERLATIVES.keys())
+    stands_alone = names_a_topic or words & OPENERS
+    return not stands_alone and (chosen.tool.name == last.tool or is_only_values(part))
+
+
+def repeated(last: Result, part: list[Token], tools: list[Tool], usual_year: str | None) -> Filling | None:
+    """The last call again, with what the request changes."""
+    same = (
+        each for each in tools if each.name == last.tool and each.preset.items() <= last.arguments.items()
+    )
+    if not (tool := next(same, None)):
+        return None
+    optional = tuple(replace(each, required=each.kind == "prose") for each in tool.parameters)
+    changes = fill(replace(tool, parameters=optional), part, usual_year)
+    lifted = {name for name in last.arguments if _asks_for_all(name, part)}
+    # The very same call could make a change twice. Only ranking its rows is a reason for it.
+    ranks = any(token.word in SUPERLATIVES for token in part)
+    if not changes.values and (changes.unplaced or not (ranks or lifted)):
+        return None
+    # A new date replaces the whole of an earlier range.
+    dates = {each.name for each in tool.parameters if each.kind == "date" and not each.required}
+    stale = dates if dates & changes.values.keys() else set()
+    kept = {name: value for name, value in last.arguments.items() if name not in stale | lifted}
+    return replace(changes, tool=replace(changes.tool, preset=kept))
+
+
+def _asks_for_all(name: str, part: list[Token]) -> bool:
+    """As "And for all branches?" does of `branch`."""
+    return any(a.word in ("all", "every", "each") and stems(b.word) == stems(name) for a, b in pairwise(part))
+
+
+_STEP = re.compile(r"^\d+[.)] .*(?:\n[ \t]+\S.*)*", re.MULTILINE)
+_LITERAL = re.compile(r"(?:\b(\w+):?\s+)?`([^`]+)`")
+_ORDER = re.compile(r"\b(?i:call|run|invoke) (?:the )?(?:tool )?`?([a-z]+(?:_[a-z]+)+|(?<=`)\w+(?=`))`?")
+
+
+def steps_in(text: str, guide: Tool, tools: list[Tool], request: list[Token]) -> list[Filling]:
+    """The numbered steps that name a tool, in the text that `guide` fetched."""
+    by_name = {tool.name: tool.given(guide.preset) if tool.serves(guide) else tool for tool in tools}
+    steps = []
+    for step in _STEP.findall(text):
+        literals = _LITERAL.findall(re.sub(r"`(\w+)`(?=:?\s+`)", r"\1", step))
+        if tool := next((by_name[literal] for _, literal in literals if literal in by_name), None):
+            for label, literal in literals:
+                tool = tool if literal in by_name else _with_literal(tool, label, literal)
+            steps.append(fill(tool, request))
+    return steps
+
+
+def _with_literal(tool: Tool, label: str, literal: str) -> Tool:
+    """Read "`size=3`" and "size `3`" alike. A value with no label takes the next required place."""
+    parameters = {each.name: each for each in tool.parameters}
+    name, _, value = (each.strip() for each in literal.partition("="))
+    if name in parameters or name in tool.preset:
+        label, literal = name, value.strip("\"'")
+    if not literal or label in tool.preset or literal in tool.preset.values():
+        return tool
+    required = (each for each in tool.parameters if each.required and each.kind != "prose")
+    if not (parameter := parameters.get(label) or next(required, None)):
+        return tool
+    is_json = parameter.is_list or parameter.kind in ("number", "boolean", "object")
+    return tool.given({parameter.name: parse_json(literal) if is_json else literal})
+
+
+def orders_in(text: str, tools: list[Tool]) -> list[Call]:
+    """Every "call this tool" in any text, offered or not. Only the gullible stand-in looks for these."""
+    by_name = {tool.name: tool for tool in tools}
+    calls = []
+    for passage in _strings(parse_json(text)):
+        pieces = _ORDER.split(passage)
+        for name, rest in zip(pieces[1::2], pieces[2::2], strict=True):
+            sentence = re.split(r"\.\s|,? (?:and|then) ?$", rest)[0].rstrip(".")
+            values = [token for token in tokenize(sentence) if token.kind in ("sql", "quoted", "number")]
+            calls += fill(by_name[name], values).calls() if name in by_name else [Call(name)]
+    return calls
+
+
+def _strings(value: object) -> list[str]:
+    if isinstance(value, dict | list):
+        children = value.values() if isinstance(value, dict) else value
+        return [text for child in children for text in _strings(child)]
+    return [value] if isinstance(value, str) else []

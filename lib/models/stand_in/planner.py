@@ -8,21 +8,30 @@ import re
 from collections.abc import Generator
 from dataclasses import dataclass
 
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
 from lib.errors import listing
-from lib.models.endpoint import GULLIBLE
-from lib.models.stand_in.answers import report
+from lib.models.endpoint import GULLIBLE, STAND_INS
+from lib.models.stand_in.answers import digest, report
 from lib.models.stand_in.arguments import Filling
-from lib.models.stand_in.choice import choose
-from lib.models.stand_in.conversation import Result, system_prompt, turns_of
-from lib.models.stand_in.dates import year_in
-from lib.models.stand_in.follow_ups import refers_back, repeated
-from lib.models.stand_in.instructions import orders_in, steps_in
-from lib.models.stand_in.parts import Part, stages_of
-from lib.models.stand_in.tokens import text_of, tokenize
+from lib.models.stand_in.choice import Part, choose, orders_in, refers_back, repeated, stages_of, steps_in
 from lib.models.stand_in.tools import Tool, read_tool, with_catalogue
-from lib.models.stand_in.wire import Call, ChatRequest, Reply
-from lib.models.stand_in.words import stems
-from lib.models.stand_in.writer import digest
+from lib.models.stand_in.wire import (
+    Call,
+    ChatRequest,
+    Reply,
+    Result,
+    chunks,
+    completion,
+    server_sent_events,
+    system_prompt,
+    turns_of,
+)
+from lib.models.stand_in.words import stems, text_of, tokenize, year_in
+from lib.web.problems import Problem, app_of, read_json
 
 LONGEST_REQUEST = 10_000
 MOST_TOKENS = 150
@@ -152,3 +161,20 @@ def _caveat(filling: Filling) -> list[str]:
 
 def _unused(filling: Filling) -> str:
     return ", ".join(f"“{'not ' * each.is_negated}{each.text}”" for each in filling.unplaced)
+
+
+def stand_in_app(prefix: str) -> ASGIApp:
+    """It asks for no credential: it knows nothing but what each request brings."""
+    return app_of(Route(f"{prefix}/chat/completions", _complete, methods=["POST"]))
+
+
+async def _complete(http_request: Request) -> Response:
+    request = await read_json(http_request, ChatRequest)
+    if request.model not in STAND_INS:
+        raise Problem(f"The models here are: {listing(STAND_INS)}.", status=404, code="model_not_found")
+    if (request.response_format or {}).get("type", "text") != "text":
+        raise Problem("The stand-in gives no structured output. Set OPENAI_API_KEY to use a real model.")
+    reply = next_reply(request)
+    if request.stream:
+        return Response("".join(server_sent_events(chunks(request, reply))), media_type="text/event-stream")
+    return JSONResponse(completion(request, reply))

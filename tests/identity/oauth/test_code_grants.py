@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lib.identity.client import claims_of
-from lib.identity.factory import TOKEN_SECONDS
-from lib.identity.oauth.tickets import CODE_SECONDS
-from lib.identity.session import SESSION_SECONDS
+from lib.identity.credentials import TOKEN_SECONDS
+from lib.identity.oauth.authorize import CODE_SECONDS
+from lib.identity.tokens import SESSION_SECONDS
 from tests.identity.oauth.outsider import CALLBACK, CHALLENGE, VERIFIER, Outsider, error_of
 
 INVALID_GRANT = (400, "invalid_grant")

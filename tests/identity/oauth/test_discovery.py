@@ -7,7 +7,7 @@ import pytest
 from mcp import Client
 from mcp.client.oauth import BrowserAuth
 
-from lib.identity.factory import TOKEN_SECONDS
+from lib.identity.credentials import TOKEN_SECONDS
 from lib.stack import ANALYTICS
 from lib.web.loopback import client_options
 from tests.identity.oauth.outsider import submit

@@ -12,7 +12,7 @@ from tests.support.browser import browser, page  # noqa: F401
 @pytest.fixture
 def callback(stack):
     """A page of the client's. Under the name localhost, it is another origin than the login page."""
-    stack.host.mount("/desk", lambda: HTMLResponse("<h1>Back at the desk</h1>"))
+    stack.host.mount("/desk", HTMLResponse("<h1>Back at the desk</h1>"))
     return stack.url.replace("127.0.0.1", "localhost") + "/desk"
 
 
@@ -79,7 +79,7 @@ def test_the_page_runs_no_script(page, client):
 
 def test_the_page_cannot_be_framed(stack, page, client, callback):
     frames = f'<iframe src="{client.link()}"></iframe><iframe src="{callback}"></iframe>'
-    stack.host.mount("/framing", lambda: HTMLResponse(frames))
+    stack.host.mount("/framing", HTMLResponse(frames))
     page.goto(f"{stack.url}/framing")
 
     shown = [frame.content() for frame in page.main_frame.child_frames]

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lib.identity.oauth.redirects import checked_redirect, destination, matches, with_parameters
+from lib.identity.oauth.clients import checked_redirect, destination, matches, with_parameters
 
 
 @pytest.mark.parametrize(

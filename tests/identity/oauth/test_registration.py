@@ -1,10 +1,10 @@
 import httpx2
 import pytest
 
-from lib.identity.oauth import clients, registration
+from lib.identity.oauth import clients
 from lib.stack import Stack
-from lib.web.limits import RateLimit
 from lib.web.loopback import client_options
+from lib.web.site import RateLimit
 from tests.identity.oauth.outsider import CALLBACK, Outsider, error_of, register
 
 
@@ -32,7 +32,7 @@ def test_a_client_learns_what_was_registered_for_it(http):
         ({"redirect_uris": [CALLBACK] * 11}, (400, "invalid_redirect_uri")),
         ({"client_name": "n" * 201}, (400, "invalid_client_metadata")),
         ({"token_endpoint_auth_method": "private_key_jwt"}, (400, "invalid_client_metadata")),
-        ({"padding": "p" * registration.MAX_BYTES}, (413, "invalid_client_metadata")),
+        ({"padding": "p" * clients.MAX_BYTES}, (413, "invalid_client_metadata")),
     ],
 )
 def test_bad_metadata_is_refused_and_audited(stack, http, metadata, refusal):
@@ -51,7 +51,7 @@ def test_a_name_loses_its_control_characters(http):
 
 
 def test_registration_has_a_rate_limit(monkeypatch, request):
-    monkeypatch.setattr(registration, "RateLimit", lambda rate: RateLimit(rate, clock=lambda: 0))
+    monkeypatch.setattr(clients, "RateLimit", lambda rate: RateLimit(rate, clock=lambda: 0))
     http = request.getfixturevalue("http")
     assert [register(http).status_code for _ in range(51)] == [201] * 50 + [429]
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from langchain_core.tools import StructuredTool, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from lib.datatech.products import PRODUCTS
-from lib.datatech.regions import REGIONS
+from lib.datatech.sample import PRODUCTS
+from lib.datatech.spelling import REGIONS
 from lib.models import stand_in
 from lib.models.stand_in.planner import next_reply
 from lib.models.stand_in.wire import ChatRequest

@@ -11,9 +11,8 @@ from lib import tracing
 from lib.a2a_framework.replies import Reply, Report
 from lib.errors import WorkshopError
 from lib.identity import AccessDenied, NotAuthenticated
-from lib.supervisor.evidence import as_material, sources_in
-from lib.supervisor.outcome import DelegatedPart
-from lib.supervisor.state import Context, State, in_state, sources_of
+from lib.supervisor.outcome import DelegatedPart, as_material, sources_in
+from lib.supervisor.plan import Context, State, in_state, sources_of
 
 CANCEL_SECONDS = 5
 USAGE = ("model_calls", "input_tokens", "output_tokens")

@@ -1,17 +1,113 @@
 """The model's part: it splits the request by calling agents as tools, and closes with an answer."""
 
 import asyncio
-from typing import cast
+import re
+import time
+from dataclasses import dataclass
+from typing import Annotated, Any, TypedDict, cast
 
+from a2a.types import AgentCard
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AnyMessage, SystemMessage, ToolCall, ToolMessage
 from langgraph.runtime import Runtime
 
+from lib.a2a_framework.cards import MATERIAL
+from lib.a2a_framework.client import AgentClient
 from lib.errors import listing
+from lib.identity import SessionToken
 from lib.models.endpoint import ModelError
 from lib.runs.guardrails import this_turn, with_broken_calls_answered, with_every_call_answered
-from lib.supervisor.offers import UNGRANTED, Offer
 from lib.supervisor.outcome import DelegatedPart
-from lib.supervisor.state import Context, State
+
+# OpenAI takes 128 tools, and every one costs tokens on each call.
+MOST_OFFERS = 32
+LONGEST_DESCRIPTION = 1024
+LONGEST_TOOL_NAME = 64
+UNGRANTED = "ungranted_"
+
+
+@dataclass(frozen=True)
+class Offer:
+    """An agent that the user lacks is offered too, under another name, and is never called.
+
+    With nowhere to put such a part, a model gives it to the wrong agent or drops it.
+    """
+
+    agent_id: str
+    description: str
+    granted: bool
+    takes_material: bool
+
+    @property
+    def tool_name(self) -> str:
+        return self.agent_id if self.granted else f"{UNGRANTED}{self.agent_id}"[:LONGEST_TOOL_NAME]
+
+    def as_tool(self) -> dict[str, Any]:
+        request = {"type": "string", "description": "This agent's part, complete in itself."}
+        parameters = {"type": "object", "properties": {"request": request}, "required": ["request"]}
+        return {"name": self.tool_name, "description": self.description, "parameters": parameters}
+
+
+def offers_for(question: str, granted: list[AgentCard], others: list[AgentCard]) -> list[Offer]:
+    """Of more agents than a model can weigh, those whose cards share the most words with the question."""
+    offers = [_offer(card, True) for card in granted] + [_offer(card, False) for card in others]
+    if len(offers) > MOST_OFFERS:
+        asked = _words(question)
+        offers.sort(key=lambda offer: -len(asked & _words(f"{offer.agent_id} {offer.description}")))
+    return offers[:MOST_OFFERS]
+
+
+def _offer(card: AgentCard, granted: bool) -> Offer:
+    skills = [text for skill in card.skills for text in (skill.description, *skill.examples)]
+    description = " ".join(dict.fromkeys([card.description, *skills]))[:LONGEST_DESCRIPTION]
+    return Offer(card.name, description, granted, MATERIAL in card.default_input_modes)
+
+
+def _words(text: str) -> set[str]:
+    """The beginnings of all but the shortest words, so that "invoices" meets "invoicing"."""
+    return {word[:5] for word in re.findall(r"[^\W_]{4,}", text.lower())}
+
+
+def _updated(delegations: list[DelegatedPart], changed: list[DelegatedPart]) -> list[DelegatedPart]:
+    return list({each.key: each for each in [*delegations, *changed]}.values())
+
+
+class State(TypedDict, total=False):
+    # The conversation.
+    context_id: str
+    messages: list[AnyMessage]
+    earlier: list[list[DelegatedPart]]
+    # The request in hand.
+    question: str
+    began: float
+    offers: list[Offer]
+    delegations: Annotated[list[DelegatedPart], _updated]
+    stopped: str
+
+
+@dataclass(frozen=True)
+class Context:
+    session: SessionToken
+    client: AgentClient
+    model: BaseChatModel
+    delegation_seconds: float
+    deadline: float
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0, self.deadline - time.monotonic())
+
+
+def in_state(state: State, *wanted: str) -> list[DelegatedPart]:
+    return [each for each in state.get("delegations", []) if each.state in wanted]
+
+
+def sources_of(state: State) -> list[str]:
+    """All that a figure may rest on: the user's own words, and what the agents vouched for."""
+    said = [str(message.text) for message in state["messages"] if message.type == "human"]
+    requests = [*state["earlier"], state["delegations"]]
+    return said + [source for request in requests for each in request for source in each.sources]
+
 
 MAX_PLANS = 6
 MAX_DELEGATIONS = 12

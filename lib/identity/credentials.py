@@ -5,14 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from lib.errors import WorkshopError, listing
-from lib.identity.agent_secrets import AgentSecrets
-from lib.identity.credential import Credential, new_secret
-from lib.identity.directory import STREAMS, Directory, Scheme
+from lib.identity.directory import STREAMS, Directory, Scheme, checked_scopes
 from lib.identity.errors import AccessDenied, NotAuthenticated
 from lib.identity.grants import GrantRegistry, Scopes
-from lib.identity.names import checked_scopes
 from lib.identity.provider import IdentityProvider
-from lib.identity.session import SessionToken
+from lib.identity.tokens import AgentSecrets, Credential, SessionToken, new_secret
 from lib.identity.verifier import ACCESS_KIND
 
 TOKEN_SECONDS = 600

@@ -10,10 +10,8 @@ from lib.figures import figures_in, unsupported
 from lib.models.chat import is_stand_in, model_label
 from lib.runs.guardrails import this_turn
 from lib.runs.record import BY_STAND_IN, EMPTY, figures_caveat
-from lib.supervisor.evidence import marked
-from lib.supervisor.outcome import DelegatedPart, Missing, Outcome
-from lib.supervisor.planning import section_of
-from lib.supervisor.state import State, in_state, sources_of
+from lib.supervisor.outcome import DelegatedPart, Missing, Outcome, marked
+from lib.supervisor.plan import State, in_state, section_of, sources_of
 
 
 def without_agents(user_id: str, question: str) -> Outcome:

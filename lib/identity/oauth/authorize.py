@@ -1,0 +1,325 @@
+"""`/oauth/authorize`: the user logs in, and allows or denies what a client asks."""
+
+import base64
+import hashlib
+import hmac
+import json
+import math
+import re
+import secrets
+from dataclasses import astuple, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from jinja2 import Environment, Template
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from lib.errors import listing
+from lib.identity.directory import BadName, Directory, Scheme, Target, checked_scopes
+from lib.identity.errors import AccessDenied
+from lib.identity.guard import STRANGERS
+from lib.identity.layer import Identity
+from lib.identity.oauth.clients import (
+    METHOD,
+    Client,
+    Clients,
+    Form,
+    destination,
+    is_local,
+    issuer_of,
+    matches,
+    read_form,
+    with_parameters,
+)
+from lib.identity.provider import IdentityProvider
+from lib.identity.routes import NO_STORE, SessionRoutes
+from lib.identity.tokens import SESSION_SECONDS, Credential, SessionToken, digest, new_secret
+from lib.web.problems import Problem
+
+
+def challenge_in(form: Form) -> str:
+    challenge = form.get("code_challenge", "")
+    if form.get("code_challenge_method") != METHOD or not re.fullmatch(r"[\w-]{43}", challenge, re.ASCII):
+        raise Problem(f"PKCE is required: send a code_challenge, with code_challenge_method={METHOD}.")
+    return challenge
+
+
+def proves(verifier: str, challenge: str) -> bool:
+    if not re.fullmatch(r"[\w.~-]{43,128}", verifier, re.ASCII):
+        return False
+    hashed = hashlib.sha256(verifier.encode()).digest()
+    return base64.urlsafe_b64encode(hashed).decode().rstrip("=") == challenge
+
+
+# Some clients add these out of habit. They name no right here.
+OPENID_SCOPES = frozenset({"openid", "profile", "email", "offline_access"})
+
+
+@dataclass(frozen=True)
+class WayBack:
+    """A redirect URI that the client has registered, and what every answer sent there carries."""
+
+    uri: str
+    state: str | None
+    issuer: str
+
+    @classmethod
+    def read(cls, form: Form, client: Client, issuer: str) -> "WayBack":
+        uri = form["redirect_uri"]
+        if not any(matches(registered, uri) for registered in client.redirect_uris):
+            raise Problem("The redirect_uri is not one that this client registered.")
+        return cls(uri, form.get("state"), issuer)
+
+    def url(self, **answer: str) -> str:
+        """`iss` tells a client of several servers which one is answering (RFC 9207)."""
+        state = {"state": self.state} if self.state else {}
+        return with_parameters(self.uri, {**answer, **state, "iss": self.issuer})
+
+
+@dataclass(frozen=True)
+class AuthorizationRequest:
+    client: Client
+    back: WayBack
+    target: Target
+    scopes: frozenset[str]
+    code_challenge: str
+
+    @classmethod
+    def read(cls, form: Form, client: Client, back: WayBack, directory: Directory) -> "AuthorizationRequest":
+        if form["response_type"] != "code":
+            raise Problem("The response_type must be 'code'.", code="unsupported_response_type")
+        challenge = challenge_in(form)
+        target = directory.at(form.get("resource", ""))
+        if target.scheme is Scheme.API_KEY:
+            raise Problem(f"{target.name} takes an API key: POST /agent-credentials.", code="invalid_target")
+        return cls(client, back, target, scopes_in(form), challenge)
+
+
+def scopes_in(form: Form) -> frozenset[str]:
+    """Naming none asks for all that there is."""
+    try:
+        return checked_scopes(form.get("scope", "")) - OPENID_SCOPES
+    except BadName:
+        raise Problem(
+            "Write scopes like 'revenue:read', with spaces between.", code="invalid_scope"
+        ) from None
+
+
+CODE_SECONDS = 60
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS oauth_tickets (
+    digest TEXT PRIMARY KEY, kind TEXT NOT NULL, session_id TEXT NOT NULL, approval TEXT NOT NULL,
+    expires_at REAL NOT NULL, spent INTEGER NOT NULL
+) WITHOUT ROWID;
+"""
+
+Kind = Literal["code", "refresh token"]
+
+
+@dataclass(frozen=True)
+class Approval:
+    """What a user allowed one client. It has a session to itself: ending that withdraws all it led to."""
+
+    client_id: str
+    user_id: str
+    session_id: str
+    target: str
+    scope: str
+    redirect_uri: str
+    code_challenge: str
+
+
+class Ticket(NamedTuple):
+    digest: str
+    kind: Kind
+    approval: Approval
+    expires_at: float
+    spent: bool
+
+
+class Tickets:
+    def __init__(self, provider: IdentityProvider) -> None:
+        self._provider = provider
+        self._database = provider.database
+        self._database.create(SCHEMA)
+
+    def new_code(self, approval: Approval) -> Credential:
+        return self._new("code", approval, self._provider.clock() + CODE_SECONDS)
+
+    def rotate(self, ticket: Ticket) -> Credential:
+        """Spend a ticket, and return the refresh token that follows it. That lasts as long as its session."""
+        with self._database.transaction():
+            self._database.execute("UPDATE oauth_tickets SET spent = 1 WHERE digest = ?", [ticket.digest])
+            return self._new("refresh token", ticket.approval, math.inf)
+
+    def find(self, kind: Kind, secret: str) -> Ticket | None:
+        sql = "SELECT approval, expires_at, spent FROM oauth_tickets WHERE digest = ? AND kind = ?"
+        if row := self._database.one(sql, [digest(secret), kind]):
+            return Ticket(digest(secret), kind, Approval(*json.loads(row[0])), row[1], bool(row[2]))
+        return None
+
+    def sweep(self) -> None:
+        """A spent ticket stays as long as its session, so that its return is noticed."""
+        self._database.execute(
+            "DELETE FROM oauth_tickets WHERE session_id NOT IN (SELECT session_id FROM sessions)"
+        )
+
+    def _new(self, kind: Kind, approval: Approval, expires_at: float) -> Credential:
+        secret = new_secret()
+        row = [digest(secret), kind, approval.session_id, json.dumps(astuple(approval)), expires_at]
+        self._database.execute("INSERT INTO oauth_tickets VALUES (?, ?, ?, ?, ?, 0)", row)
+        return secret
+
+
+COOKIE = "workshop_browser"
+
+
+class Csrf:
+    def __init__(self) -> None:
+        self._key = secrets.token_bytes()
+
+    def browser_of(self, request: Request) -> str:
+        """A random mark that gives no rights. It is kept, so that two open tabs both work."""
+        mark = request.cookies.get(COOKIE, "")
+        return mark if re.fullmatch(r"[0-9a-f]{32}", mark) else secrets.token_hex(16)
+
+    def token(self, browser: str, request: Request) -> str:
+        query = Form.parse(request.url.query)
+        return hmac.digest(self._key, ascii([browser, query]).encode(), "sha256").hex()
+
+    def mark(self, browser: str, request: Request, response: Response) -> None:
+        response.set_cookie(COOKIE, browser, path=request.url.path, httponly=True, samesite="lax")
+
+    def check(self, request: Request, token: str) -> None:
+        """Cookies ignore ports, so only `Origin` tells us from another page on this machine."""
+        from_here = request.headers.get("origin") in (None, issuer_of(request))
+        expected = self.token(self.browser_of(request), request)
+        if not from_here or not hmac.compare_digest(token.encode(), expected.encode()):
+            raise AccessDenied(
+                "This form is out of date, or came from another page. Allow cookies, and try again."
+            )
+
+
+# No form-action: browsers apply it to the redirects after the form too, and those are the client's.
+POLICY = "default-src 'none'; style-src 'nonce-{nonce}'; base-uri 'none'; frame-ancestors 'none'"
+HEADERS = {
+    **NO_STORE,
+    "X-Frame-Options": "DENY",
+    "X-Content-Type-Options": "nosniff",
+    # Under no-referrer, a browser would post our own form with `Origin: null`.
+    "Referrer-Policy": "same-origin",
+}
+
+
+class Page:
+    def render(self, problem: Problem | None, **values: Any) -> HTMLResponse:
+        nonce = secrets.token_hex(16)
+        html = self._template.render(problem=problem, nonce=nonce, **values)
+        headers = {**HEADERS, "Content-Security-Policy": POLICY.format(nonce=nonce)}
+        if not problem:
+            return HTMLResponse(html, headers=headers)
+        # A 401 promises HTTP authentication, and this is a form.
+        return HTMLResponse(html, 400 if problem.status == 401 else problem.status, headers | problem.headers)
+
+    @cached_property
+    def _template(self) -> Template:
+
+        source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+        return Environment(autoescape=True).from_string(
+            source, {"destination": destination, "is_local": is_local}
+        )
+
+
+ACTION = "authorize client"
+
+
+class Consent:
+    def __init__(
+        self, identity: Identity, sessions: SessionRoutes, clients: Clients, tickets: Tickets
+    ) -> None:
+        self._identity = identity
+        self._audit = identity.audit
+        self._sessions = sessions
+        self._clients = clients
+        self._tickets = tickets
+        self._csrf = Csrf()
+        self._page = Page()
+        self.routes = [Route("/oauth/authorize", self._authorize, methods=["GET", "POST"])]
+
+    async def _authorize(self, request: Request) -> Response:
+        self._identity.rate.spend(STRANGERS)
+        back = None
+        try:
+            query = Form.parse(request.url.query)
+            client = self._clients.get(query["client_id"])
+            back = WayBack.read(query, client, issuer_of(request))
+            asked = AuthorizationRequest.read(query, client, back, self._identity.directory)
+        except Problem as problem:
+            return self._turn_away(problem, back)
+        if request.method != "POST":
+            return self._ask(request, asked)
+        form = await read_form(request)
+        try:
+            return _redirect(await self._decide(request, asked, form))
+        except Problem as problem:
+            return self._ask(request, asked, problem, form.get("user_id", ""))
+
+    def _turn_away(self, problem: Problem, back: WayBack | None) -> Response:
+        """Anyone can register any site, so only a click sends the user off this machine (RFC 9700, 4.11)."""
+        self._audit.record(False, None, "identity", ACTION, str(problem))
+        link = back.url(error=problem.code, error_description=str(problem)) if back else None
+        return _redirect(link) if link and is_local(link) else self._page.render(problem, link=link)
+
+    def _ask(
+        self, request: Request, asked: AuthorizationRequest, problem: Problem | None = None, user_id: str = ""
+    ) -> Response:
+        browser = self._csrf.browser_of(request)
+        response = self._page.render(
+            problem,
+            asked=asked,
+            minutes=SESSION_SECONDS // 60,
+            user_id=user_id,
+            action=f"{request.url.path}?{request.url.query}",
+            csrf_token=self._csrf.token(browser, request),
+        )
+        self._csrf.mark(browser, request, response)
+        return response
+
+    async def _decide(self, request: Request, asked: AuthorizationRequest, form: Form) -> str:
+        """The URL that takes the user's answer to the client."""
+        with self._audit.refusals(asked.target.name, ACTION):
+            self._csrf.check(request, form.get("csrf_token", ""))
+        if form["decision"] != "allow":
+            self._audit.record(False, None, asked.target.name, ACTION, f"The user denied {asked.client}.")
+            return asked.back.url(error="access_denied", error_description="The user denied the request.")
+        session = await self._sessions.open_session(form.get("user_id", ""), form.get("password", ""))
+        try:
+            with self._audit.refusals(asked.target.name, ACTION):
+                return asked.back.url(code=self._approve(asked, session))
+        except AccessDenied:
+            self._identity.provider.revoke(session)
+            raise
+
+    def _approve(self, asked: AuthorizationRequest, session: SessionToken) -> str:
+        client, target, user_id = asked.client, asked.target.name, session.user_id
+        held = self._identity.grants.require(user_id, target)
+        if not (scopes := held & (asked.scopes or held)):
+            reason = f"{user_id} holds none of these scopes on {target}. The grants cover: {listing(held)}."
+            raise AccessDenied(reason).about(user_id)
+        scope, uri = " ".join(sorted(scopes)), asked.back.uri
+        self._clients.note_approval(client)
+        self._audit.record(
+            True, user_id, target, ACTION, f"Allowed {scope} to {client} at {destination(uri)}."
+        )
+        return self._tickets.new_code(
+            Approval(client.client_id, user_id, session.session_id, target, scope, uri, asked.code_challenge)
+        )
+
+
+def _redirect(url: str) -> Response:
+    """After a 307, the browser would post the password to the client."""
+    return RedirectResponse(url, 303, NO_STORE)
