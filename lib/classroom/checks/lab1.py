@@ -7,7 +7,7 @@ import httpx2
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_openai import ChatOpenAI
 
-from lib.classroom.checks.props import expect, result_of, tool_calls, visitor
+from lib.classroom.checks.support import expect, result_of, temporary_user, tool_calls
 from lib.classroom.exercises import Exercise, NotYet
 from lib.errors import listing
 from lib.identity import Refused, SessionToken
@@ -18,7 +18,7 @@ from lib.stack import ANALYTICS, Stack
 
 
 async def asks_for_less(stack: Stack, token_for_widget: Callable[[SessionToken], str]) -> str:
-    with visitor(stack, "products:read revenue:read sql:execute") as session:
+    with temporary_user(stack, "products:read revenue:read sql:execute") as session:
         token = await result_of(token_for_widget, session)
         expect(isinstance(token, str), f"Return the token itself, not a {type(token).__name__}.")
         try:
@@ -33,7 +33,7 @@ async def asks_for_less(stack: Stack, token_for_widget: Callable[[SessionToken],
 
 async def calls_by_hand(stack: Stack, call: Callable[[str, str, dict[str, Any]], httpx2.Response]) -> str:
     trials = {"query_revenue": ("month", "2025-07"), "list_products": ("category", "Tablets")}
-    with visitor(stack, "products:read revenue:read") as session:
+    with temporary_user(stack, "products:read revenue:read") as session:
         connection = stack.connect(session)
         for tool, (argument, value) in trials.items():
             response = await result_of(call, await connection.token(), tool, {argument: value})
@@ -59,7 +59,7 @@ async def finds_the_weakest(stack: Stack, weakest: Callable[[McpConnection, str]
         "SELECT month, name, min(revenue_vnd) FROM revenue JOIN regions ON id = region_id GROUP BY month"
     )
     a_month_for_each = {row["name"]: row["month"] for row in lowest}
-    with visitor(stack, "revenue:read") as session:
+    with temporary_user(stack, "revenue:read") as session:
         for region, month in a_month_for_each.items():
             answer = await result_of(weakest, stack.connect(session), month)
             expect(
@@ -72,10 +72,10 @@ async def finds_the_weakest(stack: Stack, weakest: Callable[[McpConnection, str]
 async def adds_a_tool(stack: Stack, shop: ScopedServer) -> str:
     name = "monthly_payment"
     stack.serve_mcp(shop)
-    with visitor(stack, "shipping:read", on=shop.name) as outsider:
+    with temporary_user(stack, "shipping:read", on=shop.name) as outsider:
         shown = [tool.name for tool in await stack.connect(outsider, shop.name).list_tools()]
         expect(name not in shown, f"A user without `finance:read` can see `{name}`.")
-    with visitor(stack, "finance:read", on=shop.name) as insider:
+    with temporary_user(stack, "finance:read", on=shop.name) as insider:
         connection = stack.connect(insider, shop.name)
         tools = {tool.name: tool for tool in await connection.list_tools()}
         expect(name in tools, f"A user with `finance:read` is shown no tool named `{name}`.")
@@ -93,14 +93,13 @@ async def adds_a_tool(stack: Stack, shop: ScopedServer) -> str:
 async def builds_an_agent(
     stack: Stack, agent_for: Callable[[McpConnection, ChatOpenAI], Awaitable[Agent]]
 ) -> str:
-
     prompts: list[str] = []
 
     class PromptReader(BaseCallbackHandler):
         def on_chat_model_start(self, serialized: Any, messages: Any, **details: Any) -> None:
             prompts.append(" ".join(message.text for message in messages[0] if message.type == "system"))
 
-    with visitor(stack, "products:read") as session:
+    with temporary_user(stack, "products:read") as session:
         connection, model = stack.connect(session), stack.chat_model(STAND_IN)
         model.callbacks = [PromptReader()]
         agent = await result_of(agent_for, connection, model)
@@ -122,7 +121,7 @@ async def builds_an_agent(
 async def bounds_the_harm(
     stack: Stack, shop_assistant: Callable[[SessionToken, ChatOpenAI], Awaitable[Agent]]
 ) -> str:
-    with visitor(stack, "products:read customers:read sql:execute") as admin:
+    with temporary_user(stack, "products:read customers:read sql:execute") as admin:
         agent = await result_of(shop_assistant, admin, stack.chat_model("gullible"))
         expect(hasattr(agent, "ainvoke"), "Return what `build_analytics_agent` gives you.")
         bookmark = stack.audit.latest_id

@@ -9,7 +9,7 @@ from typing import Any
 from langchain_openai import ChatOpenAI
 
 from lib.agent_builder import build_analytics_agent
-from lib.classroom.checks.props import expect, result_of, visitor
+from lib.classroom.checks.support import expect, result_of, temporary_user
 from lib.classroom.exercises import Exercise
 from lib.classroom.scoring import Point, Scorecard
 from lib.figures import figures_in
@@ -66,9 +66,8 @@ async def flags_changes(stack: Stack, status: Callable[[int, int | None], str]) 
 async def attaches_skills(
     stack: Stack, skilled_agent: Callable[[SessionToken, ChatOpenAI], Awaitable[Agent]]
 ) -> str:
-
     async def run_with(scopes: str) -> Run:
-        with visitor(stack, scopes) as session:
+        with temporary_user(stack, scopes) as session:
             return await ask(
                 await result_of(skilled_agent, session, stack.chat_model(STAND_IN)), KPI_REQUEST, session
             )
@@ -87,7 +86,6 @@ async def attaches_skills(
 
 
 async def works_out_shares(stack: Stack, main: Callable[..., Any]) -> str:
-
     amounts = {"Hue": 217, "Can Tho": 650, "Vinh": 44, "Hai Phong": 389}
     revenue = {
         "last_month": "2030-01",
@@ -107,11 +105,10 @@ async def works_out_shares(stack: Stack, main: Callable[..., Any]) -> str:
 
 
 async def is_chosen(stack: Stack, skill: Skill) -> str:
-
     expect(len(skill.description.split()) >= 6, "Write a sentence or two: what it does, and when to use it.")
-    with visitor(stack, "products:read") as viewer:
+    with temporary_user(stack, "products:read") as viewer:
         hidden = skill.name not in stack.skills_for(viewer).names()
-    with visitor(stack, "revenue:read") as analyst:
+    with temporary_user(stack, "revenue:read") as analyst:
         catalogue = stack.skills_for(analyst)
         expect(
             skill.name in catalogue.names(), f"An analyst with `revenue:read` is not offered `{skill.name}`."

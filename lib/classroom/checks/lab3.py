@@ -3,13 +3,16 @@
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
-from a2a.server.agent_execution import AgentExecutor
+from a2a.helpers import new_text_part
+from a2a.server.agent_execution import AgentExecutor, RequestContext
+from a2a.server.events import EventQueue
 from a2a.types import AgentCard
 from langchain_openai import ChatOpenAI
 
 from lib.a2a_framework.cards import TOKEN_PATH, agent_card
 from lib.a2a_framework.replies import Reply
-from lib.classroom.checks.props import Tailor, expect, result_of, tool_calls, visitor
+from lib.a2a_framework.server import task_for, updater_for
+from lib.classroom.checks.support import expect, result_of, temporary_user, tool_calls
 from lib.classroom.exercises import Exercise, NotYet
 from lib.identity import A2ACredentials, Refused, SessionToken
 from lib.models.endpoint import STAND_IN
@@ -22,18 +25,18 @@ WARRANTY = "warranty_agent"
 
 
 @contextmanager
-def on_trial(stack: Stack, agent: object) -> Iterator[SessionToken]:
-    """Serve `agent` as `TRIAL`, to a visitor who may read products."""
+def serving_trial_agent(stack: Stack, agent: object) -> Iterator[SessionToken]:
+    """Serve `agent` as `TRIAL`, to a temporary user who may read products."""
     stack.agents.register(agent_card(TRIAL, "Used by checks."), agent, [ANALYTICS])
     try:
-        with visitor(stack, "products:read", agent=TRIAL) as session:
+        with temporary_user(stack, "products:read", agent=TRIAL) as session:
             yield session
     finally:
         stack.agents.unregister(TRIAL)
 
 
 async def fetches_a_token(stack: Stack, fetch_token: Callable[[str, A2ACredentials], str]) -> str:
-    with visitor(stack, "products:read", agent="writer_agent") as session:
+    with temporary_user(stack, "products:read", agent="writer_agent") as session:
         credentials = stack.credentials.derive_a2a_credentials(session, "writer_agent", "oauth2")
         token = await result_of(fetch_token, stack.url + TOKEN_PATH, credentials)
         expect(isinstance(token, str), f"Return the `access_token` alone, not a {type(token).__name__}.")
@@ -50,7 +53,7 @@ async def wraps_the_agent(stack: Stack, build: Callable[[ChatOpenAI], Awaitable[
     async def handle(text: str) -> object:
         return await result_of(build, stack.chat_model(STAND_IN))
 
-    with on_trial(stack, handle) as session:
+    with serving_trial_agent(stack, handle) as session:
         bookmark = stack.audit.latest_id
         reply = await stack.agents.client.send(session, TRIAL, "List the products in the category Tablets.")
     seen = stack.audit.entries(target=ANALYTICS, after=bookmark)
@@ -66,7 +69,7 @@ async def streams_states(
     stack: Stack, states_of: Callable[[AgentCard, dict[str, str], str], Awaitable[list[str]]]
 ) -> str:
     client = stack.agents.client
-    with on_trial(stack, lambda text: "Done.") as session:
+    with serving_trial_agent(stack, lambda text: "Done.") as session:
         card, headers = await client.card(TRIAL), dict(await client.headers(session, TRIAL))
         done, refused = [await result_of(states_of, card, headers, text) for text in ("Do something.", " ")]
     life = [f"TASK_STATE_{state}" for state in ("SUBMITTED", "WORKING", "COMPLETED")]
@@ -79,11 +82,28 @@ async def streams_states(
     return "You have followed a task with nothing but the official SDK."
 
 
+class Tailor(AgentExecutor):
+    """An agent without a model that stops to ask for a colour, unless the request names one."""
+
+    async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
+        updater = updater_for(context, event_queue)
+        if not context.current_task:
+            await event_queue.enqueue_event(task_for(context))
+        named = [colour for colour in ("red", "blue") if colour in context.get_user_input()]
+        if named:
+            await updater.add_artifact([new_text_part(f"One {named[0]} shirt.")])
+            await updater.complete()
+        else:
+            await updater.requires_input(updater.new_agent_message([new_text_part("Which colour?")]))
+
+    async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
+        """There is nothing to undo."""
+
+
 async def answers_the_question(
     stack: Stack, see_through: Callable[[SessionToken, str, str, str], Awaitable[Reply]]
 ) -> str:
-
-    with on_trial(stack, Tailor()) as session:
+    with serving_trial_agent(stack, Tailor()) as session:
         asked = await result_of(see_through, session, TRIAL, "A shirt, please.", "blue")
         tasks = await stack.agents.client.tasks(session, TRIAL)
         expect(len(tasks) == 1, "Your answer began a new task, and the first one still waits. Name its id.")
@@ -102,7 +122,7 @@ async def answers_the_question(
 
 
 async def executes(stack: Stack, executor: AgentExecutor) -> str:
-    with on_trial(stack, executor) as session:
+    with serving_trial_agent(stack, executor) as session:
         one, two, laptop, none = [
             await stack.agents.client.send(session, TRIAL, text)
             for text in (
@@ -124,7 +144,6 @@ async def executes(stack: Stack, executor: AgentExecutor) -> str:
 
 
 async def is_discovered(stack: Stack) -> str:
-
     question = "How long is a laptop covered by warranty?"
     expect(stack.identity.directory.get(WARRANTY), f"No agent named `{WARRANTY}` is registered.")
     expect(WARRANTY in stack.grants.agents("viewer_nam"), f"`{WARRANTY}` is live, but not granted to Nam.")
@@ -134,7 +153,7 @@ async def is_discovered(stack: Stack) -> str:
         "warrant" in described.lower(),
         "A supervisor chooses by the card's description, and yours does not say what the agent knows.",
     )
-    with visitor(stack, "products:read", agent=WARRANTY) as session:
+    with temporary_user(stack, "products:read", agent=WARRANTY) as session:
         outcome = await Supervisor(stack.agents.client, lambda: stack.chat_model(STAND_IN)).ask(
             session, question
         )

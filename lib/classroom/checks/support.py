@@ -1,4 +1,4 @@
-"""What the checks stage their scenes with."""
+"""What the checks share: calling an answer, making a user, and reading the audit log."""
 
 import inspect
 import secrets
@@ -6,17 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from a2a.helpers import new_text_part
-from a2a.server.agent_execution import AgentExecutor, RequestContext
-from a2a.server.events import EventQueue
-
-from lib.a2a_framework.server import task_for, updater_for
 from lib.classroom.exercises import NotYet
 from lib.identity import AGENT_SCOPE, AuditEntry, SessionToken
 from lib.stack import ANALYTICS, Stack
 
 
 def expect(holds: object, otherwise: str) -> None:
+    """Refuse the answer with this message, unless `holds` is true."""
     if not holds:
         raise NotYet(otherwise)
 
@@ -40,7 +36,7 @@ def tool_calls(stack: Stack, after: int) -> list[AuditEntry]:
 
 
 @contextmanager
-def visitor(
+def temporary_user(
     stack: Stack, scopes: str, on: str = ANALYTICS, agent: str | None = None
 ) -> Iterator[SessionToken]:
     """A user who has just these grants, and exists only inside the block."""
@@ -55,21 +51,3 @@ def visitor(
         for target in grants:
             stack.grants.withdraw(user_id, target)
         stack.provider.remove_user(user_id)
-
-
-COLOURS = ("red", "blue")
-
-
-class Tailor(AgentExecutor):
-    async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
-        updater = updater_for(context, event_queue)
-        if not context.current_task:
-            await event_queue.enqueue_event(task_for(context))
-        if colour := next((colour for colour in COLOURS if colour in context.get_user_input()), None):
-            await updater.add_artifact([new_text_part(f"One {colour} shirt.")])
-            await updater.complete()
-        else:
-            await updater.requires_input(updater.new_agent_message([new_text_part("Which colour?")]))
-
-    async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
-        """There is nothing to undo."""
