@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx2
 import jwt
@@ -11,13 +11,16 @@ import jwt
 from lib.errors import WorkshopError
 from lib.identity.credentials import A2ACredentials
 from lib.identity.directory import Scheme
-from lib.identity.errors import AccessDenied, NotAuthenticated
+from lib.identity.errors import AccessDenied, NotAuthenticated, Refused
 from lib.identity.tokens import Credential, SessionToken, token_of
 from lib.web.problems import Problem
 
 TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
 JWT_TYPE = "urn:ietf:params:oauth:token-type:jwt"
 ACCESS_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:access_token"
+
+C = TypeVar("C")
+T = TypeVar("T")
 
 
 class Unreachable(WorkshopError):
@@ -65,6 +68,25 @@ class RenewingToken:
     def discard(self) -> None:
         """The server refused the token: fetch another next time."""
         self._renew_at = 0.0
+
+
+async def with_renewal(
+    send: Callable[[C], Awaitable[T]],
+    get: Callable[[], Awaitable[C]],
+    discard: Callable[[], None],
+    *,
+    on: type[Refused] = NotAuthenticated,
+) -> T:
+    """Send a request with the credential that `get` gives. If that is refused, try once with a new one.
+
+    A refused request did nothing, so it is safe to send again.
+    """
+    credential = await get()
+    try:
+        return await send(credential)
+    except on:
+        discard()
+    return await send(await get())
 
 
 class IdentityClient:

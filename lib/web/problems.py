@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute
 
-from lib.errors import WorkshopError, field_faults
+from lib.errors import LoneSurrogate, WorkshopError, field_faults, valid_unicode
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -35,7 +35,7 @@ class Problem(WorkshopError):
         self.headers = dict(headers or {})
 
     def response(self) -> JSONResponse:
-        reason = str(self).encode(errors="replace").decode()
+        reason = valid_unicode(str(self))
         return JSONResponse({"error": self.code, "error_description": reason}, self.status, self.headers)
 
 
@@ -47,12 +47,14 @@ async def read_json(request: Request, model: type[Model]) -> Model:
 
 
 def app_of(*routes: BaseRoute) -> Starlette:
-    return Starlette(routes=routes, exception_handlers={Problem: _explain, HTTPException: _explain})
+    """Make an app of `routes` whose expected failures all answer in this shape."""
+    expected = (Problem, HTTPException, LoneSurrogate)
+    return Starlette(routes=routes, exception_handlers=dict.fromkeys(expected, _explain))
 
 
 async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         code = "not_found" if error.status_code == 404 else None
         error = Problem(f"{error.detail}.", status=error.status_code, code=code, headers=error.headers)
-    assert isinstance(error, Problem)
-    return error.response()
+    problem = error if isinstance(error, Problem) else Problem(str(error))
+    return problem.response()
