@@ -48,7 +48,7 @@ class Settings(BaseSettings):
     @model_validator(mode="before")
     @classmethod
     def _drop_padding(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """A pasted value often brings a space or a line end along."""
+        """Trim each value: a pasted one often brings a space or a line end along."""
         trimmed = {name: value.strip() if isinstance(value, str) else value for name, value in values.items()}
         return {name: value for name, value in trimmed.items() if value != ""}
 
@@ -75,7 +75,7 @@ def forget_settings() -> None:
 
 @lru_cache(maxsize=1)
 def _parsed(env_file: Path, content: bytes | None, environment: object) -> Settings:
-    """Parsing takes milliseconds and every task asks, so it is done again only when an input differs."""
+    """Parse the settings, again only when an input differs: it takes milliseconds, and every task asks."""
     try:
         if content:
             _refuse_unreadable_lines(env_file)
@@ -87,7 +87,7 @@ def _parsed(env_file: Path, content: bytes | None, environment: object) -> Setti
 
 
 def _refuse_unreadable_lines(env_file: Path) -> None:
-    """The parser would skip such a line, and a mistyped key would silently mean the stand-in."""
+    """Name the first line that is not NAME=value. If skipped, it would silently mean the stand-in."""
     with env_file.open(encoding="utf-8-sig") as lines:
         for binding in parse_stream(lines):
             if binding.error or (binding.key and not binding.key.isidentifier()):

@@ -1,4 +1,4 @@
-"""The company's database, open for reading: directly for our own SQL, in a sandbox for anyone else's."""
+"""Reading the company's database, and finding its products and customers by the words that someone typed."""
 
 import asyncio
 import json
@@ -24,9 +24,12 @@ MAX_SQL_ROWS = 500
 MAX_SQL_BYTES = 100_000
 
 T = TypeVar("T")
+Row = dict[str, Any]
 
 
 class Company:
+    """The database, open for reading: directly for our own SQL, in a sandbox for anyone else's."""
+
     def __init__(self, path: Path) -> None:
         self.path = Path(path).absolute()
         self.sandbox = SqlSandbox(self.path, max_rows=MAX_SQL_ROWS, max_bytes=MAX_SQL_BYTES)
@@ -35,7 +38,7 @@ class Company:
         self._lock = threading.RLock()
         self._open()
 
-    def rows(self, sql: str, params: Parameters = ()) -> list[dict[str, Any]]:
+    def rows(self, sql: str, params: Parameters = ()) -> list[Row]:
         """A trusted read, which sees every table. Never pass it SQL from a user or a model."""
         with tracing.span("sql", input=sql), self._lock:
             return [dict(row) for row in self._current().execute(sql, params)]
@@ -78,9 +81,6 @@ class Company:
             self._disconnect()
             self._open()
         return self._connection
-
-
-Row = dict[str, Any]
 
 
 def products_matching(
@@ -152,7 +152,7 @@ def _names_with(company: Company, name: str) -> list[str]:
 
 
 def _names_by_word(company: Company) -> dict[str, set[str]]:
-    """SQLite cannot ignore accents, and to do so row by row would grow with the table."""
+    """Index the customers' names by each of their words. SQLite itself cannot ignore accents."""
     index = defaultdict(set)
     for row in company.rows("SELECT DISTINCT name FROM customers"):
         for word in words(row["name"]):

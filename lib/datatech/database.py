@@ -1,4 +1,4 @@
-"""Building the company's database."""
+"""The company's database: its tables, the scopes that open them, and how the file is built."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence, Set
@@ -7,7 +7,14 @@ from pathlib import Path
 
 from lib.datatech import sample
 from lib.datatech.sample import PRODUCTS
-from lib.datatech.spelling import REGIONS, DatabaseUnusable
+from lib.datatech.spelling import REGIONS
+from lib.errors import WorkshopError
+
+APPLICATION_ID = int.from_bytes(b"DTVN")
+# Raise this when the schema or the data changes: a file of another version is then built again.
+DATA_VERSION = 1
+MAX_SCALE = 1000
+LOCK_SECONDS = 30
 
 TABLES = {
     "regions": "id INTEGER PRIMARY KEY, name TEXT, code TEXT",
@@ -45,8 +52,16 @@ NOTES = {
 }
 
 
+class DatabaseUnusable(WorkshopError):
+    """The company's database cannot be built or read."""
+
+
 def readable_tables(scopes: Set[str]) -> set[str]:
-    return {"regions"}.union(*(OPENED_BY.get(scope, ()) for scope in scopes)) if scopes else set()
+    """The tables that these scopes open to SQL. Any scope at all opens `regions`."""
+    tables: set[str] = set()
+    for scope in scopes:
+        tables |= {"regions", *OPENED_BY.get(scope, ())}
+    return tables
 
 
 def describe(tables: Set[str]) -> str:
@@ -57,13 +72,6 @@ def describe(tables: Set[str]) -> str:
 def _describe(table: str) -> str:
     columns = ", ".join(column.split()[0] for column in TABLES[table].split(","))
     return f"{table}({columns})" + (f" -- {NOTES[table]}" if table in NOTES else "")
-
-
-APPLICATION_ID = int.from_bytes(b"DTVN")
-# Raise this when the schema or the data changes: a file of another version is then built again.
-DATA_VERSION = 1
-MAX_SCALE = 1000
-LOCK_SECONDS = 30
 
 
 def ensure_database(path: Path) -> None:
@@ -113,7 +121,7 @@ def _write(file: sqlite3.Connection, scale: int) -> None:
 
 
 def _give_up_if_locked(status: int, remaining: int, total: int) -> None:
-    """Without this, `backup` would try for ever."""
+    """End a backup that meets a lock. It would otherwise try for ever."""
     if status == sqlite3.SQLITE_BUSY:
         raise sqlite3.OperationalError("another program keeps it locked")
 

@@ -1,4 +1,4 @@
-"""Made-up customers and orders, the same on every machine, with stories in them to find."""
+"""Made-up products, customers and orders, the same on every machine, with stories in them to find."""
 
 import calendar
 from collections.abc import Iterator, Sequence
@@ -82,7 +82,7 @@ TRENDS = {HANOI: Trend(980, -12, -135), HO_CHI_MINH_CITY: Trend(1150, 2, 0), DA_
 
 class Dice(Random):
     def pick(self, options: Sequence[T]) -> T:
-        """Python promises the same numbers in every version for `random()` only, not for `choice()`."""
+        """Choose one. Python promises the same numbers in all versions for `random()` alone."""
         return options[int(self.random() * len(options))]
 
 

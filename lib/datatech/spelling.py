@@ -1,4 +1,4 @@
-"""Comparing text as people type it: in any case, with or without accents."""
+"""Regions and periods as people type them: in English or Vietnamese, in any case, with or without accents."""
 
 import re
 import unicodedata
@@ -9,27 +9,23 @@ from typing import NamedTuple
 from lib.errors import WorkshopError
 
 
-class DatabaseUnusable(WorkshopError):
-    """The company's database cannot be built or read."""
+class Region(NamedTuple):
+    id: int
+    name: str
+    code: str
 
 
-class NotUnderstood(WorkshopError):
-    """A value names nothing in the data, or more than one thing. The message says what is valid."""
+HANOI = Region(1, "Hanoi", "HN")
+HO_CHI_MINH_CITY = Region(2, "Ho Chi Minh City", "HCM")
+DA_NANG = Region(3, "Da Nang", "DN")
+REGIONS = (HANOI, HO_CHI_MINH_CITY, DA_NANG)
 
-
-def words(text: str) -> list[str]:
-    """'Đà Nẵng' gives ['da', 'nang'], and 'Q1/2026' gives ['q', '1', '2026']."""
-    letters = unicodedata.normalize("NFKD", text).casefold()
-    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
-    # Đ is a letter of its own, not a D with an accent. Ð is its look-alike on some keyboards.
-    plain = plain.replace("đ", "d").replace("ð", "d")
-    # Other punctuation means nothing, but '>2025' must not pass for '2025'.
-    return re.findall(r"\d+|[^\W\d_]+|[<>≤≥]|!=", plain)
-
-
-def stems(text: str) -> frozenset[str]:
-    """The words without plural endings, so that 'laptops' finds 'Laptop'."""
-    return frozenset(re.sub(r"ies$", "y", word).removesuffix("s") for word in words(text))
+SPELLINGS = {
+    **dict.fromkeys(["hanoi", "hn"], HANOI),
+    **dict.fromkeys(["hochiminh", "hcm", "hcmc", "saigon", "sg"], HO_CHI_MINH_CITY),
+    **dict.fromkeys(["danang", "dn"], DA_NANG),
+}
+EVERYWHERE = ("all", "allregions", "tatca")
 
 
 MONTHS = tuple(f"{year}-{month:02}" for year in (2025, 2026) for month in range(1, 13))
@@ -78,6 +74,25 @@ LATEST = ("latest", "latest month", "most recent", "most recent month")
 Period = tuple[str, str]
 
 
+class NotUnderstood(WorkshopError):
+    """A value names nothing in the data, or more than one thing. The message says what is valid."""
+
+
+def words(text: str) -> list[str]:
+    """'Đà Nẵng' gives ['da', 'nang'], and 'Q1/2026' gives ['q', '1', '2026']."""
+    letters = unicodedata.normalize("NFKD", text).casefold()
+    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    # Đ is a letter of its own, not a D with an accent. Ð is its look-alike on some keyboards.
+    plain = plain.replace("đ", "d").replace("ð", "d")
+    # Other punctuation means nothing, but '>2025' must not pass for '2025'.
+    return re.findall(r"\d+|[^\W\d_]+|[<>≤≥]|!=", plain)
+
+
+def stems(text: str) -> frozenset[str]:
+    """The words without plural endings, so that 'laptops' finds 'Laptop'."""
+    return frozenset(re.sub(r"ies$", "y", word).removesuffix("s") for word in words(text))
+
+
 def months_between(month: str | None, until: str | None) -> Period:
     """First and last month of a request. With neither, the latest month; with only `until`, all up to it."""
     month, until = (month or "").strip(), (until or "").strip()
@@ -119,25 +134,6 @@ def _period(length: int, year: str, number: str = "1", day: str = "1") -> Period
     last = (NUMBERS.get(number) or int(number)) * length
     start = date(int(year), last - length + 1, int(day))
     return f"{year}-{start.month:02}", f"{year}-{last:02}"
-
-
-class Region(NamedTuple):
-    id: int
-    name: str
-    code: str
-
-
-HANOI = Region(1, "Hanoi", "HN")
-HO_CHI_MINH_CITY = Region(2, "Ho Chi Minh City", "HCM")
-DA_NANG = Region(3, "Da Nang", "DN")
-REGIONS = (HANOI, HO_CHI_MINH_CITY, DA_NANG)
-
-SPELLINGS = {
-    **dict.fromkeys(["hanoi", "hn"], HANOI),
-    **dict.fromkeys(["hochiminh", "hcm", "hcmc", "saigon", "sg"], HO_CHI_MINH_CITY),
-    **dict.fromkeys(["danang", "dn"], DA_NANG),
-}
-EVERYWHERE = ("all", "allregions", "tatca")
 
 
 def regions_named(text: str | None) -> tuple[Region, ...]:

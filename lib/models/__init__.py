@@ -1,4 +1,1 @@
-"""The one place that makes a chat model, and the offline stand-in.
-
-Only `chat` imports LangChain, and `endpoint` imports no SDK at all.
-"""
+"""The one place that makes a chat model, and the offline stand-in. Start at `chat.py`."""

@@ -15,8 +15,9 @@ from urllib.request import getproxies
 import httpx2
 import openai
 
-from lib.models.endpoint import Endpoint, ModelError
+from lib.models.endpoint import NO_KEY, Endpoint, ModelError, configured_endpoint
 from lib.models.failures import is_out_of_credit
+from lib.models.stand_in import StandInTransport
 from lib.web.loopback import client_options, is_loopback
 
 RETRIES = 2
@@ -27,8 +28,18 @@ def openai_client(endpoint: Endpoint) -> openai.OpenAI:
     return openai.OpenAI(**sdk_options(endpoint), http_client=pools(endpoint)[0])
 
 
+def default_openai_client() -> openai.OpenAI:
+    """A client for the configured endpoint or, with none, for the stand-in. It needs no running stack."""
+    if endpoint := configured_endpoint():
+        return openai_client(endpoint)
+    in_process = httpx2.Client(transport=StandInTransport())
+    return openai.OpenAI(
+        base_url="http://stand-in/v1", api_key=NO_KEY.get_secret_value(), http_client=in_process
+    )
+
+
 def async_openai_client(endpoint: Endpoint) -> openai.AsyncOpenAI:
-    """It works on any event loop, and needs no closing."""
+    """An async client that works on any event loop, and needs no closing."""
     return openai.AsyncOpenAI(**sdk_options(endpoint), http_client=pools(endpoint)[1])
 
 
@@ -94,7 +105,7 @@ class _PoolPerLoop(httpx2.AsyncClient):
         return _judged(response)
 
     async def _lend(self, loop: asyncio.AbstractEventLoop) -> AsyncIterator[httpx2.AsyncClient]:
-        """A generator, because asyncio closes a loop's generators just before it closes the loop."""
+        """Yield this loop's pool. asyncio closes a loop's generators, and so the pool, before the loop."""
         pool = httpx2.AsyncClient(**self._options)
         try:
             while True:
@@ -109,7 +120,7 @@ class _PoolPerLoop(httpx2.AsyncClient):
 
 @contextmanager
 def _one_wait_only(request: httpx2.Request) -> Iterator[None]:
-    """The SDK retries whatever is not its own error, and would sit through the whole timeout three times."""
+    """Make a timeout final. The SDK would retry, and so sit through the whole timeout three times."""
     try:
         yield
     except httpx2.ReadTimeout:

@@ -14,6 +14,12 @@ from typing import IO, Any, cast
 
 from lib.errors import WorkshopError
 
+MAX_WORKERS = 32
+MAX_IDLE_WORKERS = 8
+WORKER_SCRIPT = Path(__file__).with_name("worker.py")
+
+Reply = tuple[str, Any]
+
 
 class QueryRefused(WorkshopError):
     """The query gave no result: it is wrong, too costly or not allowed."""
@@ -21,13 +27,6 @@ class QueryRefused(WorkshopError):
 
 class QueryDenied(QueryRefused):
     """The query is something other than a read of the caller's tables."""
-
-
-MAX_WORKERS = 32
-MAX_IDLE_WORKERS = 8
-WORKER_SCRIPT = Path(__file__).with_name("worker.py")
-
-Reply = tuple[str, Any]
 
 
 class WorkerLost(Exception):

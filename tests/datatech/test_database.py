@@ -10,8 +10,8 @@ import pytest
 
 from lib.datatech import build_database, ensure_database
 from lib.datatech.company import Company, customers_matching
-from lib.datatech.database import DATA_VERSION, TABLES
-from lib.datatech.spelling import MONTHS, DatabaseUnusable
+from lib.datatech.database import DATA_VERSION, TABLES, DatabaseUnusable
+from lib.datatech.spelling import MONTHS
 from lib.workspace import Workspace
 
 SETUP = [sys.executable, Workspace.shipped().root / "db" / "setup_database.py"]

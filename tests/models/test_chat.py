@@ -1,8 +1,6 @@
 import asyncio
 import gc
 import json
-import subprocess
-import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,10 +8,9 @@ import pytest
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from lib.models.chat import chat_model, is_stand_in, model_label
-from lib.models.clients import async_openai_client, openai_client
+from lib.models.clients import async_openai_client, default_openai_client, openai_client
 from lib.models.endpoint import DEFAULT_MODEL, ModelError, configured_endpoint
 from lib.models.failures import explained
-from lib.workspace import Workspace
 from tests.support.model_server import Call, ModelServer, Reply, Slow, failure
 
 KEY = "sk-proj-0123456789abcdefSECRET"
@@ -257,13 +254,16 @@ async def test_the_bare_sdk_gets_the_same_explanations(server):
         await async_openai_client(endpoint).responses.create(model=endpoint.model, input="Hi", stream=True)
 
 
-def test_only_the_chat_module_needs_langchain():
-    code = (
-        "import sys, lib.models.endpoint, lib.models.stand_in; assert 'openai' not in sys.modules;"
-        "import lib.models.clients; assert 'langchain_core' not in sys.modules"
-    )
-    finished = subprocess.run([sys.executable, "-c", code], cwd=Workspace.shipped().root, timeout=120)
-    assert finished.returncode == 0
+def test_the_default_client_reaches_the_stand_in_with_no_stack_and_else_the_endpoint(monkeypatch):
+    request = {"model": "stand-in", "messages": [{"role": "user", "content": "Hi"}]}
+    create = default_openai_client().chat.completions.create
+    answer = create(**request).choices[0].message.content
+    assert answer.startswith("I cannot")
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in create(**request, stream=True)) == answer
+    with ModelServer("From the endpoint.") as server:
+        server.configure(monkeypatch)
+        reply = default_openai_client().chat.completions.create(**request)
+    assert reply.choices[0].message.content == "From the endpoint."
 
 
 @pytest.mark.parametrize("arguments", ["[1]", '"{}"', "5", "{oops"])

@@ -87,7 +87,7 @@ def add_sql_tool(server: ScopedServer, name: str, company: Company) -> None:
 
 
 def _as_json(value: Value) -> Cell:
-    """JSON has neither bytes nor infinity, so these are written as SQLite writes them."""
+    """Write bytes and infinity as SQLite writes them, since JSON has neither."""
     if isinstance(value, bytes):
         return f"X'{value.hex().upper()}'"
     if isinstance(value, float) and math.isinf(value):

@@ -16,6 +16,42 @@ from lib.identity import current_caller
 from lib.mcp_framework import ScopedServer
 from lib.state import Database
 
+MAX_QUANTITY = 10_000
+RESTOCKS_SHOWN = 20
+ADDS_ONLY = ToolAnnotations(read_only_hint=False, destructive_hint=False, open_world_hint=False)
+
+
+def _plainly_whole(quantity: object) -> object:
+    """Refuse `true`, and "1.000", which is a thousand in Vietnam. Pydantic would read both as 1."""
+    if isinstance(quantity, bool) or (isinstance(quantity, str) and "." in quantity):
+        raise ValueError("Give a whole number in digits alone, such as 1000.")
+    return quantity
+
+
+NAMES = tuple(product.name for product in PRODUCTS)
+ProductName = Annotated[str, text_argument("The product's name or SKU.", *NAMES)]
+ProductFilter = Annotated[str | None, text_argument("A product's name or SKU. Leave out for all.", *NAMES)]
+LowOnly = Annotated[bool, Field(description="Only products that are low on stock, about to run out.")]
+Quantity = Annotated[
+    int, Field(description="How many units to order.", ge=1, le=MAX_QUANTITY), BeforeValidator(_plainly_whole)
+]
+RequestId = Annotated[
+    str | None,
+    Field(description="Optional. A retry with the same id is recorded once.", pattern=r"^[\w.:/@-]{0,200}$"),
+]
+
+
+class StockLevel(BaseModel):
+    sku: str
+    name: str
+    stock: int
+    reorder_level: int
+    low: bool
+
+
+class Stock(BaseModel):
+    products: list[StockLevel]
+
 
 class RestockConflict(WorkshopError):
     """A request id was used before, for something else."""
@@ -31,6 +67,8 @@ class Restock(BaseModel):
 
 
 class Restocks:
+    """The requests for more stock. They live in the state folder, as the company's database is read-only."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         database.create("""
@@ -63,43 +101,6 @@ class Restocks:
     def _select(self, clause: str, *parameters: object) -> list[Restock]:
         rows = self._database.all(f"SELECT * FROM restocks {clause}", parameters)
         return [Restock(**dict(zip(Restock.model_fields, row, strict=True))) for row in rows]
-
-
-MAX_QUANTITY = 10_000
-RESTOCKS_SHOWN = 20
-ADDS_ONLY = ToolAnnotations(read_only_hint=False, destructive_hint=False, open_world_hint=False)
-
-
-def _plainly_whole(quantity: object) -> object:
-    """Pydantic would read `true` as 1, and so too "1.000", which is a thousand in Vietnam."""
-    if isinstance(quantity, bool) or (isinstance(quantity, str) and "." in quantity):
-        raise ValueError("Give a whole number in digits alone, such as 1000.")
-    return quantity
-
-
-NAMES = tuple(product.name for product in PRODUCTS)
-ProductName = Annotated[str, text_argument("The product's name or SKU.", *NAMES)]
-ProductFilter = Annotated[str | None, text_argument("A product's name or SKU. Leave out for all.", *NAMES)]
-LowOnly = Annotated[bool, Field(description="Only products that are low on stock, about to run out.")]
-Quantity = Annotated[
-    int, Field(description="How many units to order.", ge=1, le=MAX_QUANTITY), BeforeValidator(_plainly_whole)
-]
-RequestId = Annotated[
-    str | None,
-    Field(description="Optional. A retry with the same id is recorded once.", pattern=r"^[\w.:/@-]{0,200}$"),
-]
-
-
-class StockLevel(BaseModel):
-    sku: str
-    name: str
-    stock: int
-    reorder_level: int
-    low: bool
-
-
-class Stock(BaseModel):
-    products: list[StockLevel]
 
 
 def inventory_server(name: str, company: Company, restocks: Database) -> ScopedServer:

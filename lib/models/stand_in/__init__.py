@@ -2,13 +2,13 @@
 
 No lab needs you to read it. If you want to, start at `planner.py`, and follow one question:
 
-    it arrives         app, wire, conversation
-    it is cut up       tokens (with words and dates), parts
-    a tool is picked   tools, choice, follow_ups, instructions (a skill's steps)
-    and filled in      mentions, arguments
-    it is answered     answers, or writer when there are no tools
+    it arrives          wire
+    it is cut up        words
+    a tool is picked    tools, choice
+    and filled in       arguments
+    it is answered      answers
 """
 
-from lib.models.stand_in.planner import stand_in_app
+from lib.models.stand_in.planner import StandInTransport, stand_in_app
 
-__all__ = ["stand_in_app"]
+__all__ = ["StandInTransport", "stand_in_app"]

@@ -8,12 +8,14 @@ import re
 from collections.abc import Generator
 from dataclasses import dataclass
 
+import httpx2
+from pydantic import ValidationError
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from lib.errors import listing
+from lib.errors import field_faults, listing
 from lib.models.endpoint import GULLIBLE, STAND_INS
 from lib.models.stand_in.answers import digest, report
 from lib.models.stand_in.arguments import Filling
@@ -31,7 +33,7 @@ from lib.models.stand_in.wire import (
     turns_of,
 )
 from lib.models.stand_in.words import stems, text_of, tokenize, year_in
-from lib.web.problems import Problem, app_of, read_json
+from lib.web.problems import Problem, app_of
 
 LONGEST_REQUEST = 10_000
 MOST_TOKENS = 150
@@ -164,16 +166,37 @@ def _unused(filling: Filling) -> str:
 
 
 def stand_in_app(prefix: str) -> ASGIApp:
-    """It asks for no credential: it knows nothing but what each request brings."""
+    """The stand-in's route. It asks for no credential: it knows only what each request brings."""
     return app_of(Route(f"{prefix}/chat/completions", _complete, methods=["POST"]))
 
 
-async def _complete(http_request: Request) -> Response:
-    request = await read_json(http_request, ChatRequest)
+class StandInTransport(httpx2.BaseTransport):
+    """Answers an HTTP client's requests within this process, for when no stack is running."""
+
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        response = _respond(request.read())
+        return httpx2.Response(
+            response.status_code, headers=response.raw_headers, content=bytes(response.body)
+        )
+
+
+async def _complete(request: Request) -> Response:
+    return _respond(await request.body())
+
+
+def _respond(body: bytes) -> Response:
+    try:
+        request = ChatRequest.model_validate_json(body)
+    except ValidationError as error:
+        return Problem(f"The request's JSON body is not right. {field_faults(error)}.").response()
     if request.model not in STAND_INS:
-        raise Problem(f"The models here are: {listing(STAND_INS)}.", status=404, code="model_not_found")
+        return Problem(
+            f"The models here are: {listing(STAND_INS)}.", status=404, code="model_not_found"
+        ).response()
     if (request.response_format or {}).get("type", "text") != "text":
-        raise Problem("The stand-in gives no structured output. Set OPENAI_API_KEY to use a real model.")
+        return Problem(
+            "The stand-in gives no structured output. Set OPENAI_API_KEY to use a real model."
+        ).response()
     reply = next_reply(request)
     if request.stream:
         return Response("".join(server_sent_events(chunks(request, reply))), media_type="text/event-stream")
