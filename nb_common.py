@@ -18,17 +18,12 @@ A lab is an `async def` that is read and never called, so that ruff and mypy che
                 return number * 2
 
         await lab.check("1.1", double)
-
-The JSON is written directly, as importing nbformat would take ten times longer than all the rest.
-The tests hold the result against nbformat's schema and its writer.
 """
 
 import argparse
 import ast
 import base64
-import hashlib
 import inspect
-import json
 import re
 import sys
 from collections import Counter
@@ -36,15 +31,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
-FORMAT_VERSION = 1
-KERNEL = {"display_name": "Extensible Agents", "language": "python", "name": "extensible-agents"}
+from nbformat import NotebookNode
+
+from lib.classroom.notebooks import cell_id, keep_outputs, new_cell, new_notebook, state_of, write
+
 MARKERS = {"prose": 1, "exercise": 2, "diagram": 2, "cell": 0}
 LINTER_COMMENT = re.compile(r"  # (?:type: ignore|noqa)\b.*$")
 
 Function = TypeVar("Function")
-Json = dict[str, Any]
 
 
 def notebook(name: str) -> Callable[[Function], Function]:
@@ -189,8 +185,10 @@ class Source:
     def _branches(self, block: ast.If) -> list[Branch]:
         """The starter, the wrong answers and the solution, in that order."""
         arms = [block]
-        while (rest := arms[-1].orelse) and isinstance(rest[0], ast.If) and _callee(rest[0].test) == "wrong":
+        rest = block.orelse
+        while rest and isinstance(rest[0], ast.If) and _callee(rest[0].test) == "wrong":
             arms.append(rest[0])
+            rest = rest[0].orelse
         between = range(_end(arms[-1].body[-1]) + 1, rest[0].lineno if rest else 0)
         else_line = next((n for n in between if self.lines[n - 1].lstrip().startswith("else:")), None)
         if not else_line or any(arm.body[0].lineno == _end(arm.test) for arm in arms):
@@ -260,7 +258,7 @@ def _exercise_blocks(code: list[ast.stmt]) -> list[ast.If]:
 
 
 def _refuse_strays(code: list[ast.stmt], blocks: dict[ast.If, list[Branch]]) -> None:
-    """A marker that is left inside a cell would be an unknown name in the notebook."""
+    """Refuse a marker that is left inside a cell: it would be an unknown name in the notebook."""
     headers = {branch.lines.start - 1 for branches in blocks.values() for branch in branches}
     bodies = [statement for branches in blocks.values() for branch in branches for statement in branch.body]
     inside_branches = set(_nodes(bodies))
@@ -279,7 +277,7 @@ def _string_continuations(code: list[ast.stmt]) -> Iterator[range]:
 
 
 def _image(line: int, name: str, description: str) -> str:
-    """A data URL: JupyterLab shows no SVG attachment, and a linked file is lost when the notebook moves."""
+    """Embed a diagram as a data URL. JupyterLab shows no SVG attachment, and a linked file can be lost."""
     picture = files("lib") / "classroom" / "diagrams" / f"{name}.svg"
     if not picture.is_file():
         raise SourceError(line, f"there is no diagram {picture}")
@@ -287,73 +285,18 @@ def _image(line: int, name: str, description: str) -> str:
     return f"![{' '.join(description.split())}](data:image/svg+xml;base64,{data})"
 
 
-def build(lab: Lab, *, solved: bool) -> Json:
-    """One edition of a lab, as nbformat 4.5."""
+def build(lab: Lab, *, solved: bool) -> NotebookNode:
+    """Build one edition of a lab. Both editions have the same cell ids."""
     seen: Counter[str] = Counter()
-    cells: list[Json] = []
+    cells = []
     for each in lab.cells:
-        # An id depends on its own cell alone: both editions share it, and it outlives edits elsewhere.
         seen[each.starter] += 1
-        cell_id = _digest([each.starter, seen[each.starter]])[:12]
-        lines = (each.solution if solved else each.starter).splitlines(keepends=True)
-        unrun: Json = {"execution_count": None, "outputs": []} if each.kind == "code" else {}
-        cells.append({"cell_type": each.kind, "id": cell_id, "metadata": {}, "source": lines, **unrun})
-    metadata = {
-        "kernelspec": KERNEL,
-        "language_info": {"name": "python"},
-        "workshop": {"format_version": FORMAT_VERSION, "fingerprint": _fingerprint(cells)},
-    }
-    return {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
+        text = each.solution if solved else each.starter
+        cells.append(new_cell(each.kind, text, cell_id(each.starter, seen[each.starter])))
+    return new_notebook(cells)
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
-
-
-def _fingerprint(cells: list[Json]) -> str:
-    """Covers what a person types. Running and saving change the rest, and add an empty cell at the end."""
-    typed = [(each["cell_type"], "".join(each["source"]), each.get("attachments") or None) for each in cells]
-    return _digest([each for each in typed if each[1].strip()])
-
-
-State = Literal["missing", "current", "outdated", "edited", "damaged", "from another release"]
-
-
-def state_of(path: Path, fresh: Json) -> State:
-    try:
-        found = json.loads(path.read_text(encoding="utf-8-sig"))
-        fingerprint = _fingerprint(found["cells"])
-        stamp = found["metadata"].get("workshop", {})
-        if fingerprint == fresh["metadata"]["workshop"]["fingerprint"]:
-            return "current"
-        if stamp.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-            return "from another release"
-        return "outdated" if fingerprint == stamp.get("fingerprint") else "edited"
-    except FileNotFoundError:
-        return "missing"
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return "damaged"
-
-
-def write(path: Path, content: Json) -> None:
-    """Write beside the file and then swap, so that an interruption leaves no half notebook."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.draft")
-    draft.write_bytes(f"{json.dumps(content, ensure_ascii=False, indent=1, sort_keys=True)}\n".encode())
-    draft.replace(path)
-
-
-def keep_outputs(path: Path) -> Path | None:
-    """Copy a notebook that has outputs, which a real model may have been paid for, and say where to."""
-    found = json.loads(path.read_text(encoding="utf-8-sig"))
-    if not any(each.get("outputs") for each in found["cells"]):
-        return None
-    copy = path.parent / "earlier" / f"{path.stem}-{_digest(found)[:8]}.ipynb"
-    write(copy, found)
-    return copy
-
-
-def editions(source: Path) -> dict[Path, Json]:
+def editions(source: Path) -> dict[Path, NotebookNode]:
     """Every notebook that `source` describes, by its path."""
     folder = source.parent / "notebooks"
     return {

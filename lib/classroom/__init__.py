@@ -1,4 +1,1 @@
-"""What the labs stand on: the running stack, exercise checks, displays and scoring.
-
-Nothing is imported here, so that each part costs only its own start-up time.
-"""
+"""What the labs stand on: the running stack, exercise checks, displays and scoring."""

@@ -1,46 +1,32 @@
-"""Running notebooks side by side in real kernels, and writing what they showed as handouts.
-
-The kernels are driven with jupyter_client alone: importing nbclient would delay every run by a second.
-"""
+"""Running notebooks side by side with nbclient, and writing what they showed as handouts."""
 
 import asyncio
 import json
+import logging
 import os
-import queue
 import re
-import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from jupyter_client.asynchronous.client import AsyncKernelClient
 from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
+from nbconvert import HTMLExporter
+from nbformat import NotebookNode
 
+from lib.classroom.notebooks import NotANotebook, parse
 from lib.errors import WorkshopError
+from lib.workspace import Workspace
 
 CELL_SECONDS = 600
 START_SECONDS = 120
 STOP_SECONDS = 60
-# The SDKs make a million objects that never die. By default a quarter of a short run goes on scanning them.
-# Nobody attaches a debugger here, and the kernel does without one that it cannot import.
-LAUNCH = """
-import atexit, gc, runpy, sys
-sys.modules["debugpy"] = None
-gc.disable()
-atexit.register(gc.freeze)
-runpy.run_module("ipykernel_launcher", run_name="__main__")
-"""
-OUTPUT_FIELDS = {
-    "stream": ("name", "text"),
-    "display_data": ("data", "metadata"),
-    "execute_result": ("data", "metadata", "execution_count"),
-    "error": ("ename", "evalue", "traceback"),
-}
+COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 # nbconvert's own page, less the three scripts that it would fetch.
 OFFLINE_PAGE = """{% extends "index.html.j2" %}
 {% block html_head_js %}{% endblock %}
@@ -48,32 +34,30 @@ OFFLINE_PAGE = """{% extends "index.html.j2" %}
 {% block html_head_js_mermaidjs %}{% endblock %}
 {% block html_head_css %}<style>main { max-width: 1100px; margin: auto }</style>{% endblock %}"""
 
-Json = dict[str, Any]
+# nbclient logs each failure that it also raises.
+log = logging.getLogger(__name__)
+log.addHandler(logging.NullHandler())
 
 
-class CellFailed(WorkshopError):
-    """A cell raised, ran out of time or took its kernel down."""
+class KernelDidNotStart(WorkshopError):
+    """The message holds the end of what the kernel printed."""
 
 
 @dataclass(frozen=True)
 class Execution:
-    """`notebook` holds the outputs, as far as the run got. The file itself is never changed."""
+    """One run of a notebook. `notebook` holds the outputs, as far as it got. The file is never changed."""
 
     path: Path
-    notebook: Json
+    notebook: NotebookNode
     seconds: float
     failure: str | None
 
     def write_html(self, folder: Path) -> Path:
         """Write a handout that needs no network and no other file."""
-        import nbformat
-        from nbconvert import HTMLExporter
-
         exporter = HTMLExporter(  # type: ignore[no-untyped-call]
             raw_template=OFFLINE_PAGE, exclude_input_prompt=True, exclude_output_prompt=True
         )
-        notebook = nbformat.reads(json.dumps(self.notebook), as_version=4)  # type: ignore[no-untyped-call]
-        page, _ = exporter.from_notebook_node(notebook, {"metadata": {"name": self.path.stem}})
+        page, _ = exporter.from_notebook_node(self.notebook, {"metadata": {"name": self.path.stem}})
         handout = folder / f"{self.path.stem}.html"
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -108,104 +92,81 @@ def execute(
         return runner.run(run_all())
 
 
-def _read(path: Path) -> Json:
+def _read(path: Path) -> NotebookNode:
     try:
-        notebook: Json = json.loads(path.read_text(encoding="utf-8-sig"))
-        for cell in notebook["cells"]:
-            cell["source"] = "".join(cell["source"])
-            if cell["cell_type"] == "code":
-                cell.update(outputs=[], execution_count=None)
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not a notebook"
+        notebook = parse(path.read_bytes())
+    except (OSError, NotANotebook) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
         raise WorkshopError(f"Cannot run {path}: {cause}. See: python generate_notebooks.py") from None
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.update(outputs=[], execution_count=None)
     return notebook
 
 
-async def _run(notebook: Json, folder: Path, cell_seconds: float, env: Mapping[str, str]) -> str | None:
+async def _run(notebook: NotebookNode, folder: Path, seconds: float, env: Mapping[str, str]) -> str | None:
+    """Run the cells in order, and describe the first failure."""
     place = "Before the first cell"
     try:
-        async with _kernel(folder, env) as kernel:
-            for number, cell in enumerate(notebook["cells"], 1):
-                if cell["cell_type"] == "code" and cell["source"].strip():
-                    place = f"Cell {number} (`{cell['source'].strip().splitlines()[0]:.80}`)"
-                    await asyncio.wait_for(kernel.run(cell), cell_seconds)
-    except CellFailed as failure:
-        return f"{place}: {failure}"
-    except TimeoutError:
-        return f"{place}: no result within {cell_seconds:g} s. With a slow model, raise MODEL_TIMEOUT."
+        async with _client(notebook, folder, seconds, env) as client:
+            for index, cell in enumerate(notebook.cells):
+                first_line = cell.source.strip().partition("\n")[0]
+                place = f"Cell {index + 1} (`{first_line:.80}`)"
+                await client.async_execute_cell(cell, index)
+    except CellExecutionError as error:
+        said = error.evalue or COLOUR_CODE.sub("", error.traceback).strip().rpartition("\n")[2]
+        return f"{place}: {error.ename}: {said}"
+    except CellTimeoutError:
+        return f"{place}: no result within {seconds:g} s. With a slow model, raise MODEL_TIMEOUT."
+    except DeadKernelError:
+        task = asyncio.current_task()
+        if task and task.cancelling():  # nbclient takes Ctrl-C for a dead kernel.
+            raise asyncio.CancelledError from None
+        return f"{place}: the kernel died."
+    except KernelDidNotStart as error:
+        return f"{place}: {error}"
     return None
 
 
-class _Kernel:
-    def __init__(self, manager: AsyncKernelManager, client: AsyncKernelClient) -> None:
-        self._manager = manager
-        self._client = client
-        self._displays: dict[str, list[Json]] = {}
-
-    async def run(self, cell: Json) -> None:
-        request = self._client.execute(cell["source"], allow_stdin=False)
-        while (message := await self._next(request))["content"].get("execution_state") != "idle":
-            self._record(cell, message["msg_type"], message["content"])
-        for output in cell["outputs"]:
-            if output["output_type"] == "error":
-                said = output["evalue"] or re.sub(r"\x1b\[[\d;]*m", "", "".join(output["traceback"][-1:]))
-                raise CellFailed(f"{output['ename']}: {said}")
-
-    async def _next(self, request: str) -> Json:
-        while True:
-            try:
-                message: Json = await self._client.get_iopub_msg(timeout=0.5)
-            except queue.Empty:
-                if not await self._manager.is_alive():
-                    raise CellFailed("the kernel died.") from None
-            else:
-                if message["parent_header"].get("msg_id") == request:
-                    return message
-
-    def _record(self, cell: Json, kind: str, content: Json) -> None:
-        display_id = (content.get("transient") or {}).get("display_id")
-        if kind == "execute_input":
-            cell["execution_count"] = content["execution_count"]
-        elif kind == "clear_output":
-            cell["outputs"].clear()
-        elif kind == "update_display_data":
-            for output in self._displays.get(str(display_id), []):
-                output["data"] = content["data"]
-        elif kind in OUTPUT_FIELDS:
-            cell["outputs"].append(
-                {"output_type": kind} | {name: content[name] for name in OUTPUT_FIELDS[kind]}
-            )
-            if display_id:
-                self._displays.setdefault(display_id, []).append(cell["outputs"][-1])
-
-
-class _ThisPython(KernelSpecManager):
-    """Whichever kernel a notebook names, it gets this interpreter: nothing has to be registered."""
+class _StudentsKernel(KernelSpecManager):
+    """Gives every notebook the kernel that students get, whether or not it is registered."""
 
     def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
-        argv = [sys.executable, "-c", LAUNCH, "-f", "{connection_file}", "--HistoryManager.enabled=False"]
-        return KernelSpec(argv=argv, language="python", metadata={"supported_encryption": ["curve"]})
+        spec = Workspace.shipped().root / "config" / "jupyter" / "kernel.json"
+        return KernelSpec(**json.loads(spec.read_text(encoding="utf-8")))
 
 
 @asynccontextmanager
-async def _kernel(folder: Path, env: Mapping[str, str]) -> AsyncIterator[_Kernel]:
+async def _client(
+    notebook: NotebookNode, folder: Path, seconds: float, env: Mapping[str, str]
+) -> AsyncIterator[NotebookClient]:
+    """Start a kernel, and stop it afterwards. nbclient's own way takes over Ctrl-C for just one kernel."""
     manager = AsyncKernelManager(
-        kernel_spec_manager=_ThisPython(), transport_encryption="auto", shutdown_wait_time=STOP_SECONDS
+        kernel_spec_manager=_StudentsKernel(), transport_encryption="auto", shutdown_wait_time=STOP_SECONDS
     )
-    with tempfile.TemporaryFile() as log:
-        await manager.start_kernel(cwd=str(folder), env=dict(env), stdout=log, stderr=log)
-        client = manager.client()
+    client = NotebookClient(
+        notebook,
+        manager,
+        timeout_func=lambda cell: seconds,
+        startup_timeout=START_SECONDS,
+        iopub_timeout=STOP_SECONDS,
+        record_timing=False,
+        log=log,
+    )
+    with tempfile.TemporaryFile() as printed:
+        await client.async_start_new_kernel(cwd=str(folder), env=dict(env), stdout=printed, stderr=printed)
         try:
-            client.start_channels(hb=False)
             try:
-                await client.wait_for_ready(timeout=START_SECONDS)
+                kernel = await client.async_start_new_kernel_client()
             except RuntimeError as error:
-                log.seek(0)
-                raise CellFailed(f"{error}. {log.read()[-500:].decode(errors='replace')}".strip()) from None
-            yield _Kernel(manager, client)
+                printed.seek(0)
+                ending = printed.read()[-500:].decode(errors="replace")
+                raise KernelDidNotStart(f"{error}. {ending}".strip()) from None
+            yield client
             # On a shutdown request, two of ipykernel's threads race, and now and then it hangs for 10 s.
-            client.execute("get_ipython().ask_exit()")
+            kernel.execute("get_ipython().ask_exit()")
             await manager.finish_shutdown(pollinterval=0.01)
         finally:
-            client.stop_channels()
+            if client.kc:
+                client.kc.stop_channels()
             await (manager.shutdown_kernel() if await manager.is_alive() else manager.cleanup_resources())

@@ -28,7 +28,10 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Exercise:
-    """`check(stack, *answers)` raises `NotYet`, or returns praise. `hints` go from gentle to plain."""
+    """An exercise's check and hints.
+
+    `check(stack, *answers)` raises `NotYet`, or returns praise. `hints` go from gentle to plain.
+    """
 
     id: str
     title: str
@@ -37,7 +40,7 @@ class Exercise:
     seconds: float = 60
 
     async def judge(self, stack: Stack, *answers: object) -> Verdict:
-        """Whatever the student's code does, the result is a verdict."""
+        """Run the check. Whatever the student's code does, the result is a verdict."""
         if any(answer is ... for answer in answers):
             return Verdict(False, "There is still a `...` to replace with your own code.")
         attempt = asyncio.create_task(self._attempt(stack, answers))
@@ -52,21 +55,21 @@ class Exercise:
         return Verdict(False, "Your code was cancelled.") if attempt.cancelled() else attempt.result()
 
     async def _attempt(self, stack: Stack, answers: Sequence[object]) -> Verdict:
-        behind_the_wire = _ServerErrors(logging.ERROR)
-        logging.root.addHandler(behind_the_wire)
+        server_errors = _ServerErrors(logging.ERROR)
+        logging.root.addHandler(server_errors)
         try:
             return Verdict(True, await self.check(stack, *answers))
         except KeyboardInterrupt as stop:
             return Verdict(False, f"It was interrupted{_place_in_notebook(stop)}. Does a loop never end?")
         except (Exception, SystemExit) as error:
-            return Verdict(False, _explain(behind_the_wire.first or error))
+            return Verdict(False, _explain(server_errors.first or error))
         finally:
-            logging.root.removeHandler(behind_the_wire)
+            logging.root.removeHandler(server_errors)
 
 
 @contextmanager
 def _interruptible(attempt: asyncio.Task[Verdict]) -> Iterator[None]:
-    """In a cell with `await`, Jupyter's stop button only cancels, which an endless loop never notices."""
+    """Let the stop button end an endless loop. In a cell with `await`, Jupyter only cancels the task."""
     usual = signal.getsignal(signal.SIGINT)
     if not callable(usual) or threading.current_thread() is not threading.main_thread():
         yield
@@ -85,7 +88,7 @@ def _interruptible(attempt: asyncio.Task[Verdict]) -> Iterator[None]:
 
 
 class _ServerErrors(logging.Handler):
-    """A server keeps a crash from its caller and only logs it. Here its author is the one who is asking."""
+    """Keeps the first crash that a server logs. Its caller is not told, but here the caller is its author."""
 
     first: BaseException | None = None
 

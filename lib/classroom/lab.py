@@ -21,7 +21,7 @@ _running: dict[int, "Lab"] = {}
 
 
 class Lab:
-    """With `strict`, as in the solutions, a failed check raises."""
+    """A lab's stack, exercises and verdicts. With `strict`, as in the solutions, a failed check raises."""
 
     def __init__(self, number: int, exercises: Iterable[Exercise], *, strict: bool = False) -> None:
         self.number = number
@@ -59,8 +59,8 @@ class Lab:
         return f"<Lab {self.number} at {self.stack.url}>"
 
     def _exercise(self, exercise_id: str) -> Exercise:
-        if found := self.exercises.get(str(exercise_id)):
-            return found
+        if str(exercise_id) in self.exercises:
+            return self.exercises[str(exercise_id)]
         raise WorkshopError(
             f"Lab {self.number} has no exercise {exercise_id!r:.40}. There is: {listing(self.exercises)}."
         )
@@ -82,7 +82,7 @@ def start_lab(number: int, *, strict: bool = False) -> Lab:
 
 
 def _stop_at_exit(lab: Lab) -> None:
-    """`atexit` alone is too late in a kernel: that waits for our sandboxes' workers until it is killed."""
+    """Stop the lab when Python ends. A kernel waits for our sandboxes' workers before it runs `atexit`."""
     atexit.register(lab.stop)
     if shell := get_ipython():
         shell.observe(lambda change: lab.stop(), "exit_now")

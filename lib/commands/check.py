@@ -1,11 +1,10 @@
-"""`workshop check`"""
+"""`workshop check`: run the solutions, to prove that the labs work on this machine."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lib.commands.generator import run_generator
 from lib.console import note, one_line, say
 from lib.errors import WorkshopError
 from lib.workspace import MARKER, Workspace
@@ -27,7 +26,8 @@ def check(
 
     workspace = Workspace.find()
     solutions = workspace.notebooks / "solutions"
-    if not (notebooks := sorted(solutions.glob("[!.]*.ipynb"))):
+    notebooks = sorted(solutions.glob("[!.]*.ipynb"))
+    if not notebooks:
         raise WorkshopError(f"There is no notebook in {solutions}. Run: python {MARKER}")
     _refuse_outdated(workspace)
     folder = html and _made(html.expanduser())
@@ -37,12 +37,15 @@ def check(
     for execution in executions:
         if folder and not execution.failure:
             say(f"Wrote {execution.write_html(folder)}")
-    if failed := sum(bool(each.failure) for each in executions):
+    failed = sum(bool(each.failure) for each in executions)
+    if failed:
         raise WorkshopError(f"{failed} of {len(executions)} failed. `workshop doctor` checks the set-up.")
 
 
 def _refuse_outdated(workspace: Workspace) -> None:
-    """They would pass for a source that was never run."""
+    """Refuse solutions that are older than their source: they would pass for code that was never run."""
+    from lib.classroom.notebooks import run_generator
+
     if (workspace.root / MARKER).is_file():
         for line in run_generator(workspace.root, "--check"):
             if line.startswith("notebooks/solutions/") and " is outdated." in line:
@@ -50,7 +53,7 @@ def _refuse_outdated(workspace: Workspace) -> None:
 
 
 def _made(folder: Path) -> Path:
-    """Before the run, which can take minutes with a real model."""
+    """Make the folder now, so that a fault shows before a run that can take minutes."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

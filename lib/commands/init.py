@@ -1,4 +1,4 @@
-"""`workshop init`"""
+"""`workshop init`: lay out a workshop folder from the installed package."""
 
 import shutil
 import tempfile
@@ -9,7 +9,6 @@ from typing import Annotated
 
 import typer
 
-from lib.commands.generator import run_generator
 from lib.console import say
 from lib.errors import WorkshopError
 from lib.workspace import MARKER, Workspace
@@ -35,7 +34,9 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 
 
 def _fresh_notebooks(source: Path) -> dict[Path, bytes]:
-    """Made anew, because those of a checkout may hold its owner's answers."""
+    """Generate the notebooks anew, because those of a checkout may hold its owner's answers."""
+    from lib.classroom.notebooks import run_generator
+
     with tempfile.TemporaryDirectory() as scratch:
         for name in GENERATOR:
             shutil.copyfile(source / name, Path(scratch, name))

@@ -23,7 +23,7 @@ def kernel_python() -> str | None:
 
 
 def register_kernel() -> None:
-    """Installing the package did this already. Restore it, and put it before any other of its name."""
+    """Restore the kernel that installing the package registered, and put it before any other of its name."""
     os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"
     if kernel_python() == sys.executable:
         return

@@ -1,4 +1,4 @@
-"""`workshop start`"""
+"""`workshop start`: prepare the folder and open JupyterLab."""
 
 import os
 from pathlib import Path
@@ -6,7 +6,6 @@ from urllib.parse import quote
 
 import typer
 
-from lib.commands.generator import run_generator
 from lib.commands.kernel import register_kernel
 from lib.console import note
 from lib.errors import WorkshopError
@@ -32,7 +31,9 @@ def start(context: typer.Context) -> None:
 
 
 def _first_lab(workspace: Workspace) -> Path:
-    """The generator writes the notebooks that are missing, and keeps any that someone has edited."""
+    """Write the notebooks that are missing, keep any that someone has edited, and return the first."""
+    from lib.classroom.notebooks import run_generator
+
     try:
         for line in run_generator(workspace.root):
             note(line)

@@ -24,6 +24,7 @@ NOTEBOOKS = {
         "view = display('old', display_id=True); view.update('Đà Nẵng')",
         "from lib.classroom import show; show.bar_chart({'Hanoi': 3})",
         MEET.format(mine="a", other="b"),
+        "import gc, debugpy; print(gc.isenabled(), sys._xoptions['frozen_modules'] == 'off')",
         "async def mine(stack):\n    return {}['month']",
         "from lib.classroom.exercises import Exercise; print(await Exercise('1', '', mine, []).judge(None))",
     ],
@@ -52,6 +53,10 @@ def ran(tmp_path_factory):
 def test_notebooks_run_at_the_same_time_in_this_interpreter(ran):
     assert ran["shows"].failure is None
     assert ran["shows"].notebook["cells"][0]["outputs"][0]["text"].strip() == sys.executable
+
+
+def test_kernel_is_the_one_that_students_get(ran):
+    assert ran["shows"].notebook["cells"][4]["outputs"][0]["text"] == "True True\n"
 
 
 def test_result_is_a_valid_notebook_and_the_file_is_untouched(ran):

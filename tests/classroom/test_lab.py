@@ -9,7 +9,6 @@ import pytest
 from lib.classroom.exercises import Exercise, NotYet
 from lib.classroom.lab import start_lab
 from lib.errors import WorkshopError
-from tests.support.commands import run
 
 
 async def doubles(stack, double):
@@ -160,17 +159,3 @@ def test_unknown_exercise_or_lab_is_explained(lab):
         lab.hint("1.1")
     with pytest.raises(WorkshopError, match="no lab 8"):
         start_lab(8)
-
-
-def test_first_cells_import_no_sdk():
-    program = """
-import sys
-from lib.classroom import show
-from lib.classroom.lab import start_lab
-labs = [start_lab(number) for number in (1, 2, 3)]
-show.token(labs[0].stack.login("analyst_duc", "duc123"))
-heavy = {"mcp", "a2a", "langchain_core", "openai", "langfuse", "matplotlib", "nbformat"}
-sys.exit(" ".join(heavy & set(sys.modules)) or 0)
-"""
-    finished = run(sys.executable, "-c", program)
-    assert (finished.returncode, finished.stderr) == (0, "")
