@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import re
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing
 from typing import Any, cast
@@ -16,7 +15,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, Interrupt
 
 from lib import tracing
-from lib.errors import WorkshopError
+from lib.errors import WorkshopError, require_unicode
 from lib.figures import figures_in, unsupported
 from lib.identity import SessionToken, redact
 from lib.identity.directory import checked_name
@@ -35,8 +34,7 @@ from lib.runs.record import EMPTY, NOT_APPROVED, PendingCall, Recorder, Run, Ste
 def check_text(text: object, what: str, limit: int) -> None:
     if not isinstance(text, str) or not text.strip() or len(text) > limit:
         raise WorkshopError(f"{what} is a text of 1 to {limit:,} characters.")
-    if half := re.search(r"[\ud800-\udfff]", text):
-        raise WorkshopError(f"{what} cannot hold half of a character, as {half[0]!a} is. Remove it.")
+    require_unicode(text, what)
 
 
 def check_decision(approve: object) -> None:
@@ -144,16 +142,11 @@ class _Turn:
                     self.messages = state.get("messages", self.messages)
                     self._pauses |= {pause.id: pause for pause in state.get("__interrupt__", ())}
                     await self._tell_new_steps()
-                    if self._must_stop():
+                    if out_of_steps(self.messages) and not self._pauses:
                         self._cut_short = True
                         return
         except GraphRecursionError:
             self._cut_short = True
-
-    def _must_stop(self) -> bool:
-        """The model has had its last call, its tools have answered, and it would be called again."""
-        answered = isinstance(self.messages[-1], ToolMessage) and not self._pauses
-        return answered and out_of_steps(self.messages)
 
     async def _tell_new_steps(self) -> None:
         if self._on_step:

@@ -46,7 +46,9 @@ def last_turns(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
 
 
 def out_of_steps(messages: Sequence[AnyMessage]) -> bool:
-    return sum(isinstance(message, AIMessage) for message in this_turn(messages)) >= MAX_MODEL_CALLS
+    """The step limit: the model has had its last call, its tools have answered, and it is due again."""
+    model_calls = sum(isinstance(message, AIMessage) for message in this_turn(messages))
+    return model_calls >= MAX_MODEL_CALLS and isinstance(messages[-1], ToolMessage)
 
 
 def with_every_call_answered(messages: Sequence[AnyMessage]) -> list[AnyMessage]:

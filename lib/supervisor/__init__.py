@@ -1,6 +1,10 @@
-"""A supervisor that splits a request among the agents that the user is granted. It names none of them."""
+"""A supervisor that splits a request among the agents that the user is granted. It names none of them.
 
+Read `graph`, then its steps: `plan`, `delegation` and `answer`.
+"""
+
+from lib.supervisor.answer import Outcome
+from lib.supervisor.delegation import DelegatedPart, Missing
 from lib.supervisor.graph import Supervisor
-from lib.supervisor.outcome import DelegatedPart, Missing, Outcome
 
 __all__ = ["DelegatedPart", "Missing", "Outcome", "Supervisor"]

@@ -2,6 +2,7 @@
 
 import re
 import time
+from dataclasses import dataclass, field
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
@@ -10,8 +11,28 @@ from lib.figures import figures_in, unsupported
 from lib.models.chat import is_stand_in, model_label
 from lib.runs.guardrails import this_turn
 from lib.runs.record import BY_STAND_IN, EMPTY, figures_caveat
-from lib.supervisor.outcome import DelegatedPart, Missing, Outcome, marked
+from lib.supervisor.delegation import DelegatedPart, Missing, marked
 from lib.supervisor.plan import State, in_state, section_of, sources_of
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`answer` says what is missing and marks doubtful figures. The counts include the remote agents'."""
+
+    user_id: str
+    question: str
+    answer: str
+    delegations: list[DelegatedPart] = field(default_factory=list)
+    missing: list[Missing] = field(default_factory=list)
+    approval: DelegatedPart | None = None
+    unsupported: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+    model: str = ""
+    by_stand_in: bool = False
+    model_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    seconds: float = 0
 
 
 def without_agents(user_id: str, question: str) -> Outcome:

@@ -1,21 +1,95 @@
 """One part of a request, sent to one agent over A2A. Whatever goes wrong costs that part alone."""
 
 import asyncio
+import json
+import re
 import time
+from collections.abc import Iterable
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from langchain_core.language_models import BaseChatModel
 from langgraph.runtime import Runtime
 
 from lib import tracing
+from lib.a2a_framework.client import AgentClient
+from lib.a2a_framework.executor import CHECK_FIRST
 from lib.a2a_framework.replies import Reply, Report
 from lib.errors import WorkshopError
-from lib.identity import AccessDenied, NotAuthenticated
-from lib.supervisor.outcome import DelegatedPart, as_material, sources_in
-from lib.supervisor.plan import Context, State, in_state, sources_of
+from lib.figures import unsupported
+from lib.identity import AccessDenied, NotAuthenticated, SessionToken
 
 CANCEL_SECONDS = 5
+UNVERIFIED = "[unverified]"
+WITHHELD = "[figure withheld]"
 USAGE = ("model_calls", "input_tokens", "output_tokens")
+
+
+@dataclass(frozen=True)
+class Context:
+    session: SessionToken
+    client: AgentClient
+    model: BaseChatModel
+    delegation_seconds: float
+    deadline: float
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0, self.deadline - time.monotonic())
+
+
+@dataclass(frozen=True)
+class Missing:
+    """A part of the request that was not done, and why."""
+
+    request: str
+    agent_id: str | None
+    reason: str
+    begun: bool = False
+
+    def __str__(self) -> str:
+        verdict = "Not finished" if self.begun else "Not done"
+        return f"{verdict}: “{' '.join(self.request.split()):.300}”. {self.reason}"
+
+
+@dataclass(frozen=True)
+class DelegatedPart:
+    """One part of a request, for one agent.
+
+    `state` is its task's, or "timed-out", or "refused". Inside the graph it may also be "planned",
+    "answered" (by the user) or "skipped". `answer` is the agent's answer or question, or why there is none.
+    `material` names the agents whose results went with it. `start` is in seconds since the request came.
+    `approved` says that the user has answered one of its questions with anything but a no.
+    """
+
+    agent_id: str
+    request: str
+    state: str = "planned"
+    answer: str = ""
+    task_id: str | None = None
+    material: list[str] = field(default_factory=list)
+    start: float = 0
+    seconds: float = 0
+    report: Report | None = field(default=None, repr=False)
+    sources: list[str] = field(default_factory=list, repr=False)
+    approved: bool = False
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.agent_id, self.request
+
+    @property
+    def tools(self) -> list[str]:
+        return [step.tool for step in self.report.steps] if self.report else []
+
+    @property
+    def missing(self) -> Missing | None:
+        if self.state in ("planned", "answered", "input-required", "completed"):
+            return None
+        reason = self.answer or f"The task ended as {self.state}."
+        if self.approved and CHECK_FIRST not in reason:
+            reason += f" {CHECK_FIRST}"
+        return Missing(self.request, self.agent_id, reason, begun=self.approved)
 
 
 @dataclass(frozen=True)
@@ -29,36 +103,7 @@ class Order:
     began: float
 
 
-def orders_ready(state: State) -> list[Order]:
-    """An agent that writes from material waits for the others, even if the model called them together."""
-    writers = {offer.agent_id for offer in state["offers"] if offer.takes_material}
-    parts = in_state(state, "planned", "answered")
-    ready = [each for each in parts if each.agent_id not in writers or each.state == "answered"]
-    if not ready and not in_state(state, "input-required"):
-        ready = parts
-    return [_order(part, state, writers) for part in ready]
-
-
-def _order(part: DelegatedPart, state: State, writers: set[str]) -> Order:
-    is_writer = part.agent_id in writers
-    if part.state == "answered":
-        return Order(part, part.answer, is_writer, None, state["began"])
-    results = in_state(state, "completed")
-    if is_writer and not results:
-        if any(each.agent_id not in writers for each in state["delegations"]):
-            part = replace(part, state="skipped", answer="No other part gave anything to write from.")
-        elif state["earlier"]:
-            results = state["earlier"][-1]
-    sources = sources_of(state)
-    text = "\n\n".join(
-        [part.request, *(as_material(each.agent_id, each.answer, sources) for each in results)]
-    )
-    part = replace(part, material=list(dict.fromkeys(each.agent_id for each in results)))
-    # A writer gets a new context each time: it should know only what it is handed.
-    return Order(part, text, is_writer, None if is_writer else state["context_id"], state["began"])
-
-
-async def delegate(state: Order, runtime: Runtime[Context]) -> State:
+async def delegate(state: Order, runtime: Runtime[Context]) -> dict[str, list[DelegatedPart]]:
     """Each parallel run of this node has one order for its state."""
     part, sent = state.part, time.time()
     if part.state == "skipped":
@@ -141,3 +186,34 @@ async def withdraw(part: DelegatedPart, context: Context) -> None:
     with suppress(WorkshopError, TimeoutError):
         async with asyncio.timeout(CANCEL_SECONDS):
             await context.client.cancel(context.session, part.agent_id, str(part.task_id))
+
+
+def sources_in(reply: Reply, sent: str, is_writer: bool) -> list[str]:
+    """What a completed task vouches for: its data, and figures that it neither was told nor made up."""
+    own_figures = unsupported(reply.text, [sent])
+    if report := reply.report:
+        results = [_as_text(step.result) for step in report.steps if not step.failed]
+        return [*results, *(figure for figure in own_figures if figure not in report.unsupported)]
+    data = [] if reply.data is None else [_as_text(reply.data)]
+    return data if is_writer else [*data, *own_figures]
+
+
+def marked(text: str, figures: Iterable[str]) -> str:
+    return _replaced(text, figures, rf"\g<0> {UNVERIFIED}")
+
+
+def as_material(agent_id: str, answer: str, sources: list[str]) -> str:
+    """An answer fit to hand on: a writer would state a doubtful figure as fact."""
+    checked = _replaced(answer, unsupported(answer, sources), WITHHELD).replace("</material", "< /material")
+    return f'<material from="{agent_id}">\n{checked}\n</material>'
+
+
+def _replaced(text: str, figures: Iterable[str], replacement: str) -> str:
+    """Whole figures only: 12 is not in 112, in 12.5 or in 2026-12."""
+    any_figure = "|".join(map(re.escape, sorted(figures, key=len, reverse=True)))
+    whole = rf"(?<!\d)(?<!\d[.,])(?<!\b\d{{4}}-)(?:{any_figure})(?![.,]?\d)"
+    return re.sub(whole, replacement, text) if any_figure else text
+
+
+def _as_text(data: object) -> str:
+    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)

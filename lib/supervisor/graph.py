@@ -28,10 +28,9 @@ from lib.runs.checkpoints import LatestCheckpoints
 from lib.runs.guardrails import last_turns
 from lib.settings import load_settings
 from lib.state import Database
-from lib.supervisor.answer import outcome_of, without_agents
-from lib.supervisor.delegation import Order, delegate, orders_ready, withdraw
-from lib.supervisor.outcome import DelegatedPart, Outcome
-from lib.supervisor.plan import Context, Offer, State, in_state, offers_for, plan
+from lib.supervisor.answer import Outcome, outcome_of, without_agents
+from lib.supervisor.delegation import Context, DelegatedPart, Order, delegate, withdraw
+from lib.supervisor.plan import Offer, State, in_state, offers_for, orders_ready, plan
 
 KEPT_RESULTS = 10
 KEPT_CONVERSATIONS = 2000
@@ -150,22 +149,27 @@ class Supervisor:
             context = self._context(session)
             start, notes = await self._opening(text, only_answers, config, context)
             try:
-                with tracing.span(
-                    "supervisor", user_id=session.user_id, thread=thread, kind="agent", input=text
-                ) as span:
-                    config["callbacks"] = tracing.callbacks()
-                    state: Any = await self.graph.ainvoke(start, config, context=context, durability="exit")
-                    outcome = (
-                        outcome_of(state, session.user_id, context.model, notes)
-                        if state["offers"]
-                        else without_agents(session.user_id, text)
-                    )
-                    span.update(output=outcome.answer)
+                outcome = await self._run(start, text, thread, config, context, notes)
                 await self._verified(session)  # A logout while the model wrote its answer counts too.
             except NotAuthenticated as ended:
                 if isinstance(start, Command) and decision_in(text) is not False:
                     raise NotAuthenticated(f"{ended} {CHECK_FIRST}", code=ended.code) from None
                 raise
+        return outcome
+
+    async def _run(
+        self, start: Any, text: str, thread: str, config: RunnableConfig, context: Context, notes: list[str]
+    ) -> Outcome:
+        """Run the graph to its answer or its question, as one trace."""
+        user_id = context.session.user_id
+        with tracing.span("supervisor", user_id=user_id, thread=thread, kind="agent", input=text) as span:
+            config["callbacks"] = tracing.callbacks()
+            state: Any = await self.graph.ainvoke(start, config, context=context, durability="exit")
+            if state["offers"]:
+                outcome = outcome_of(state, user_id, context.model, notes)
+            else:
+                outcome = without_agents(user_id, text)
+            span.update(output=outcome.answer)
         return outcome
 
     async def _verified(self, session: SessionToken) -> SessionToken:

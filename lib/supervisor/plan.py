@@ -2,22 +2,18 @@
 
 import asyncio
 import re
-import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, TypedDict, cast
 
 from a2a.types import AgentCard
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AnyMessage, SystemMessage, ToolCall, ToolMessage
 from langgraph.runtime import Runtime
 
 from lib.a2a_framework.cards import MATERIAL
-from lib.a2a_framework.client import AgentClient
 from lib.errors import listing
-from lib.identity import SessionToken
 from lib.models.endpoint import ModelError
 from lib.runs.guardrails import this_turn, with_broken_calls_answered, with_every_call_answered
-from lib.supervisor.outcome import DelegatedPart
+from lib.supervisor.delegation import Context, DelegatedPart, Order, as_material
 
 # OpenAI takes 128 tools, and every one costs tokens on each call.
 MOST_OFFERS = 32
@@ -83,19 +79,6 @@ class State(TypedDict, total=False):
     offers: list[Offer]
     delegations: Annotated[list[DelegatedPart], _updated]
     stopped: str
-
-
-@dataclass(frozen=True)
-class Context:
-    session: SessionToken
-    client: AgentClient
-    model: BaseChatModel
-    delegation_seconds: float
-    deadline: float
-
-    @property
-    def seconds_left(self) -> float:
-        return max(0, self.deadline - time.monotonic())
 
 
 def in_state(state: State, *wanted: str) -> list[DelegatedPart]:
@@ -191,3 +174,32 @@ def _result(call: ToolCall, state: State) -> str:
 
 def section_of(delegation: DelegatedPart) -> str:
     return f"### {delegation.agent_id}\n\n{delegation.missing or delegation.answer}"
+
+
+def orders_ready(state: State) -> list[Order]:
+    """An agent that writes from material waits for the others, even if the model called them together."""
+    writers = {offer.agent_id for offer in state["offers"] if offer.takes_material}
+    parts = in_state(state, "planned", "answered")
+    ready = [each for each in parts if each.agent_id not in writers or each.state == "answered"]
+    if not ready and not in_state(state, "input-required"):
+        ready = parts
+    return [_order(part, state, writers) for part in ready]
+
+
+def _order(part: DelegatedPart, state: State, writers: set[str]) -> Order:
+    is_writer = part.agent_id in writers
+    if part.state == "answered":
+        return Order(part, part.answer, is_writer, None, state["began"])
+    results = in_state(state, "completed")
+    if is_writer and not results:
+        if any(each.agent_id not in writers for each in state["delegations"]):
+            part = replace(part, state="skipped", answer="No other part gave anything to write from.")
+        elif state["earlier"]:
+            results = state["earlier"][-1]
+    sources = sources_of(state)
+    text = "\n\n".join(
+        [part.request, *(as_material(each.agent_id, each.answer, sources) for each in results)]
+    )
+    part = replace(part, material=list(dict.fromkeys(each.agent_id for each in results)))
+    # A writer gets a new context each time: it should know only what it is handed.
+    return Order(part, text, is_writer, None if is_writer else state["context_id"], state["began"])

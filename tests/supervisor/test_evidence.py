@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lib.supervisor.outcome import marked
+from lib.supervisor.delegation import marked
 from tests.support.model_server import calls
 
 LOOK_UP = calls("query_revenue", month="2026-03")
