@@ -65,7 +65,7 @@ async def _ask_all(examiner: "Examiner", questions: list["Question"], attempts: 
 def _show(attempts: list["Attempt"], with_answers: bool, by_stand_in: bool) -> None:
     from rich.console import Console
 
-    from lib.classroom.evaluation.results import STAND_IN_NOTE, failures, totals
+    from lib.classroom.evaluation.attempts import STAND_IN_NOTE, failures, totals
 
     say("\n".join(["", *failures(attempts, with_answers), ""]))
     Console().print(totals(attempts))

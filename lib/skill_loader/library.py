@@ -1,7 +1,6 @@
-"""Every installed skill, as it is on disk right now."""
+"""The skills on disk: finding them as they are right now, and writing a new one."""
 
 import inspect
-import math
 import os
 import textwrap
 import time
@@ -24,7 +23,6 @@ from lib.skill_loader.skill import (
     is_content,
     is_well_formed,
     load_skill,
-    read_text,
 )
 
 MAX_FOLDERS = 2000
@@ -36,7 +34,7 @@ Stamp = tuple[float, ...]
 
 @dataclass(frozen=True)
 class SkillProblem:
-    """`message` names the file and the cause. A skill that was not `skipped` loaded all the same."""
+    """A fault in a skill, with its file and cause. A skill that was not `skipped` loaded all the same."""
 
     message: str
     skipped: bool
@@ -46,7 +44,7 @@ class SkillProblem:
 
 
 class SkillLibrary:
-    """Looks at its folders on every use, and parses a SKILL.md again only when it has changed."""
+    """Every installed skill. It looks at its folders on every use, and parses only what has changed."""
 
     def __init__(self, folder: Path | str, sandbox: CodeSandbox) -> None:
         self.sandbox = sandbox
@@ -81,7 +79,8 @@ class SkillLibrary:
                 problems.append(found)
                 continue
             problems += (SkillProblem(warning, skipped=False) for warning in found.warnings)
-            if shadowed := skills.get(found.name):
+            if found.name in skills:
+                shadowed = skills[found.name]
                 message = f"{shadowed.folder / SKILL_FILE}: {found.folder} has the same name, and is used."
                 problems.append(SkillProblem(message, skipped=True))
             skills[found.name] = found
@@ -95,7 +94,8 @@ class SkillLibrary:
             if len(folders) > MAX_FOLDERS:
                 yield SkillProblem(f"{root}: only its first {MAX_FOLDERS:,} folders are read.", skipped=True)
             for folder in folders[:MAX_FOLDERS]:
-                if stamp := _stamp(folder):
+                stamp = _stamp(folder)
+                if stamp:
                     loaded[folder] = self._load(folder, stamp)
                     yield loaded[folder][1]
         self._loaded = loaded
@@ -112,7 +112,7 @@ class SkillLibrary:
 
 
 def _subfolders(root: Path) -> list[str]:
-    """Plain strings: with hundreds of skills, making `Path`s would cost more than asking the disk."""
+    """List the folders in `root`, as strings: hundreds of `Path`s cost more than asking the disk."""
     _, names, _ = next(os.walk(root), ("", [], []))
     return [f"{root}{os.sep}{name}" for name in sorted(names) if is_content(name)]
 
@@ -125,61 +125,6 @@ def _stamp(folder: str) -> Stamp | None:
                 status = look(f"{folder}{os.sep}{name}")
                 return status.st_mtime, status.st_ctime, status.st_size, status.st_ino
     return None
-
-
-BYTES_PER_TOKEN = 4
-ESTIMATE_NOTE = f"Estimated at {BYTES_PER_TOKEN} bytes a token; a model's own tokenizer will differ."
-
-
-@dataclass(frozen=True)
-class StageCosts:
-    """Estimated tokens of skill text in a request that needs one skill, and with every skill pasted in."""
-
-    catalogue: int
-    instructions: int
-    references: int
-    everything: int
-    note: str = ESTIMATE_NOTE
-
-    @property
-    def used(self) -> int:
-        return self.catalogue + self.instructions + self.references
-
-    def bars(self) -> dict[str, int]:
-        """Labels and heights, ready for a chart."""
-        return {
-            "1. Names and descriptions": self.catalogue,
-            "2. One skill's instructions": self.instructions,
-            "3. Its references": self.references,
-            "Every skill pasted whole": self.everything,
-        }
-
-
-def estimate_tokens(text: str) -> int:
-    return math.ceil(len(text.encode(errors="replace")) / BYTES_PER_TOKEN)
-
-
-def stage_costs(catalogue: Catalogue, name: str) -> StageCosts:
-    """Scripts count on neither side: they are run, not read, and pasting one would not run it."""
-    pasted = (
-        f"{skill.name}\n{skill.description}\n{skill.body}{_references(skill)}" for skill in catalogue.skills()
-    )
-    return StageCosts(
-        catalogue=estimate_tokens(catalogue.prompt()),
-        instructions=estimate_tokens(catalogue.activate(name)),
-        references=estimate_tokens(_references(catalogue.get(name))),
-        everything=sum(map(estimate_tokens, pasted)),
-    )
-
-
-def _references(skill: Skill) -> str:
-    texts = []
-    for path in skill.files():
-        # A picture, or a file too large to read, could not be sent to the model either.
-        with suppress(SkillError):
-            if not path.startswith("scripts/"):
-                texts.append(read_text(skill.folder, path))
-    return "".join(texts)
 
 
 def write_skill(

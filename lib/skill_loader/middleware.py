@@ -1,8 +1,14 @@
-"""Skills for a LangChain agent: the catalogue in its prompt, and three tools."""
+"""How skills reach a model, in three stages: the catalogue, one skill's instructions, then its files.
+
+`Catalogue` gives each stage's text, `SkillsMiddleware` offers them to a LangChain agent as a prompt and
+three tools, and `stage_costs` estimates their tokens.
+"""
 
 import asyncio
 import json
+import math
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from html import escape
 from typing import Any
@@ -15,8 +21,10 @@ from pydantic import BaseModel, Field
 from lib.code_sandbox import CodeSandbox, HostFunction, HostFunctions
 from lib.errors import listing
 from lib.skill_loader.scripts import run_script
-from lib.skill_loader.skill import MAX_DESCRIPTION, Skill, SkillError
+from lib.skill_loader.skill import MAX_DESCRIPTION, Skill, SkillError, read_text
 
+BYTES_PER_TOKEN = 4
+ESTIMATE_NOTE = f"Estimated at {BYTES_PER_TOKEN} bytes a token; a model's own tokenizer will differ."
 INTRODUCTION = (
     "Skills hold instructions for particular tasks. When a request matches a skill below, "
     "call activate_skill with its name before any other tool, and follow what it returns."
@@ -25,6 +33,8 @@ INTRODUCTION = (
 
 @dataclass(frozen=True)
 class Catalogue:
+    """The skills that one user may use."""
+
     installed: Callable[[], list[Skill]]
     scopes: Callable[[], frozenset[str]]
     sandbox: CodeSandbox
@@ -37,7 +47,7 @@ class Catalogue:
         return [skill.name for skill in self.skills()]
 
     def get(self, name: str) -> Skill:
-        """A hidden skill gives the same error as one that does not exist."""
+        """Find a skill. A hidden one gives the same error as one that does not exist."""
         skills = {skill.name: skill for skill in self.skills()}
         if name not in skills:
             raise SkillError(f"There is no skill named {name!r:.80}. There is: {listing(skills)}.")
@@ -89,7 +99,7 @@ class SkillScript(SkillFile):
 
 
 class SkillsMiddleware(AgentMiddleware):
-    """Reads the catalogue before every model call, so that edits and withdrawn grants count at once."""
+    """Gives an agent its skills. They are read before every model call, so edits and grants count at once."""
 
     def __init__(self, catalogue: Catalogue, tools: Sequence[BaseTool]) -> None:
         self.catalogue = catalogue
@@ -155,7 +165,7 @@ def _tool(name: str, description: str, schema: type[BaseModel], work: HostFuncti
 
 
 def _limited_to(names: list[str], activate: BaseTool) -> BaseTool:
-    """With the names as an enum, a model cannot make one up."""
+    """Offer the skills' names as an enum, so that a model cannot make one up."""
     name = {"type": "string", "enum": names, "description": "The skill's name."}
     schema = {"type": "object", "properties": {"name": name}, "required": ["name"]}
     return activate.model_copy(update={"args_schema": schema})
@@ -176,3 +186,54 @@ def _host_function(tool: BaseTool) -> HostFunction:
             return str(reply.text)
 
     return call
+
+
+@dataclass(frozen=True)
+class StageCosts:
+    """Estimated tokens of skill text in a request that needs one skill, and with every skill pasted in."""
+
+    catalogue: int
+    instructions: int
+    references: int
+    everything: int
+    note: str = ESTIMATE_NOTE
+
+    @property
+    def used(self) -> int:
+        return self.catalogue + self.instructions + self.references
+
+    def bars(self) -> dict[str, int]:
+        """Labels and heights, ready for a chart."""
+        return {
+            "1. Names and descriptions": self.catalogue,
+            "2. One skill's instructions": self.instructions,
+            "3. Its references": self.references,
+            "Every skill pasted whole": self.everything,
+        }
+
+
+def estimate_tokens(text: str) -> int:
+    return math.ceil(len(text.encode(errors="replace")) / BYTES_PER_TOKEN)
+
+
+def stage_costs(catalogue: Catalogue, name: str) -> StageCosts:
+    """Estimate each stage's tokens for one skill. Scripts count on neither side: they are run, not read."""
+    pasted = (
+        f"{skill.name}\n{skill.description}\n{skill.body}{_references(skill)}" for skill in catalogue.skills()
+    )
+    return StageCosts(
+        catalogue=estimate_tokens(catalogue.prompt()),
+        instructions=estimate_tokens(catalogue.activate(name)),
+        references=estimate_tokens(_references(catalogue.get(name))),
+        everything=sum(map(estimate_tokens, pasted)),
+    )
+
+
+def _references(skill: Skill) -> str:
+    texts = []
+    for path in skill.files():
+        # A picture, or a file too large to read, could not be sent to the model either.
+        with suppress(SkillError):
+            if not path.startswith("scripts/"):
+                texts.append(read_text(skill.folder, path))
+    return "".join(texts)
