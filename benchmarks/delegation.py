@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager, contextmanager
 
-import lib.a2a_framework  # noqa: F401 (It turns the SDK's costly default tracing off, for the baseline too.)
+import lib  # noqa: F401 (It turns the SDK's costly default tracing off, for the baseline too.)
 
 # isort: split
 from a2a.client import Client, ClientConfig, create_client

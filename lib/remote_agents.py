@@ -7,7 +7,7 @@ from typing import Any
 from a2a.types import AgentCard
 from langchain_openai import ChatOpenAI
 
-from lib.a2a_framework.cards import Card, checked_card, read_cards
+from lib.a2a_framework.cards import checked_card, read_cards
 from lib.a2a_framework.client import AgentClient
 from lib.a2a_framework.registry import AgentRegistry
 from lib.agent_builder import build_analytics_agent, build_inventory_agent, build_writer_agent
@@ -46,7 +46,7 @@ class RemoteAgents:
                 self.register(self.cards[name], agent, servers)
 
     def register(
-        self, card: Card | AgentCard | Mapping[str, Any], agent: object, servers: str | Iterable[str] = ()
+        self, card: AgentCard | Mapping[str, Any], agent: object, servers: str | Iterable[str] = ()
     ) -> str:
         """Serve an agent under its card's name, in place of an earlier one, and return its URL.
 
@@ -67,15 +67,12 @@ class RemoteAgents:
         return self._mcp_clients.connect(url, self._registry.token_for(url))
 
     async def _analytics_agent(self, _request: str) -> Agent:
-
         user_id = current_caller().user_id
         skills = self._skills.catalogue(lambda: self._host.identity.grants.scopes(user_id, ANALYTICS))
         return await build_analytics_agent(self.connect(ANALYTICS), self._chat_model(), skills=skills)
 
     async def _inventory_agent(self, _request: str) -> Agent:
-
         return await build_inventory_agent(self.connect(INVENTORY), self._chat_model())
 
     async def _writer_agent(self, _request: str) -> Agent:
-
         return await build_writer_agent(self._chat_model())

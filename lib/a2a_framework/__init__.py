@@ -1,10 +1,10 @@
 """A2A on the official SDK.
 
-To serve: `cards` -> `registry` -> `server`, which runs an executor under `watch` and keeps tasks in `store`.
-To call: `client`, which checks a card with `signing` and gives `replies`.
+To serve: `cards` -> `registry` -> `server`, which runs an `executor` and keeps its tasks in `store`.
+To call: `client`, which gives `replies`.
 """
 
-import os
+from a2a.utils.telemetry import disable_tracing
 
-# The SDK reads this on import. Its deprecated tracing makes dozens of spans a call: we use its plugin.
-os.environ.setdefault("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false")
+# For a program that imported the SDK before `lib` could turn its deprecated tracing off.
+disable_tracing()

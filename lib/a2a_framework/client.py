@@ -1,4 +1,7 @@
-"""Calling agents as a user, from any cell, thread or event loop."""
+"""Calling agents as a user: finding their cards, deriving credentials, and sending tasks.
+
+It works from any cell, thread or event loop.
+"""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
@@ -25,10 +28,10 @@ from a2a.utils.errors import A2AError
 from opentelemetry.propagate import inject
 
 from lib.a2a_framework.cards import AGENTS_PATH, API_KEY_HEADER, JWKS_PATH, TamperedCard, verified
-from lib.a2a_framework.replies import HALF_A_CHARACTER, Reply
-from lib.errors import WorkshopError
-from lib.identity import Credential, NotAuthenticated, SessionToken
-from lib.identity.client import IdentityClient, RenewingToken, Unreachable, bearer, problem_from
+from lib.a2a_framework.replies import Reply
+from lib.errors import WorkshopError, require_unicode
+from lib.identity import Credential, SessionToken
+from lib.identity.client import IdentityClient, RenewingToken, Unreachable, bearer, problem_from, with_renewal
 from lib.identity.directory import checked_name
 from lib.identity.tokens import token_of
 from lib.web.background import BackgroundLoop, StackStopped
@@ -36,91 +39,17 @@ from lib.web.loopback import client_options
 from lib.web.problems import Problem
 
 KEPT_CREDENTIALS = 10_000
-
-Headers = dict[str, str]
-
-
-class Keyring:
-    """Asks for the credentials of each session and agent once, and renews OAuth tokens unasked."""
-
-    def __init__(self, identity: IdentityClient) -> None:
-        self._identity = identity
-        self._kept: dict[tuple[str, str], Callable[[], Awaitable[Headers]]] = {}
-
-    async def headers(self, session: SessionToken, agent_id: str) -> Headers:
-        key = token_of(session), agent_id
-        if key not in self._kept:
-            self._kept[key] = await self._derive(session, agent_id)
-            if len(self._kept) > KEPT_CREDENTIALS:
-                del self._kept[next(iter(self._kept))]
-        return await self._kept[key]()
-
-    def discard(self, session: SessionToken, agent_id: str) -> None:
-        self._kept.pop((token_of(session), agent_id), None)
-
-    async def _derive(self, session: SessionToken, agent_id: str) -> Callable[[], Awaitable[Headers]]:
-        made = await self._identity.agent_credentials(session, agent_id)
-        client_id, secret = str(made.client_id), str(made.client_secret)
-        token = RenewingToken(lambda: self._identity.token_for_client(client_id, secret))
-
-        async def headers() -> Headers:
-            if made.api_key:
-                return {API_KEY_HEADER: made.api_key}
-            return {name: Credential(value) for name, value in bearer(await token()).items()}
-
-        return headers
-
-
-class NoSuchAgent(WorkshopError):
-    def __init__(self, agent_id: str) -> None:
-        super().__init__(f"No agent named {agent_id} is registered here. Check the name, or register it.")
-
-
-class Discovery:
-    def __init__(self, identity: IdentityClient) -> None:
-        self._get = partial(identity.request, "GET")
-        self._keys: jwt.PyJWKSet | None = None
-        self._checked: dict[str, tuple[Any, AgentCard]] = {}
-
-    async def cards(self, session: SessionToken, granted: bool) -> list[AgentCard]:
-        listed = await self._get(AGENTS_PATH, params={"granted": granted}, headers=bearer(token_of(session)))
-        return [await self._remembered(card) for card in listed]
-
-    async def fetch(self, agent_id: str) -> AgentCard:
-        path = f"{AGENTS_PATH}/{checked_name(agent_id, 'an agent')}{AGENT_CARD_WELL_KNOWN_PATH}"
-        try:
-            card = await self._remembered(await self._get(path))
-        except Problem as problem:
-            if problem.status != 404:
-                raise
-            raise NoSuchAgent(agent_id) from None
-        if card.name != agent_id:
-            raise TamperedCard
-        return card
-
-    async def known(self, agent_id: str) -> AgentCard:
-        """The card as it was last seen."""
-        return self._checked[agent_id][1] if agent_id in self._checked else await self.fetch(agent_id)
-
-    async def verified(self, card: AgentCard | dict[str, Any]) -> AgentCard:
-        self._keys = self._keys or jwt.PyJWKSet.from_dict(await self._get(JWKS_PATH))
-        return verified(card, self._keys)
-
-    async def _remembered(self, served: dict[str, Any]) -> AgentCard:
-        """A signature that was good stays good, so a card is checked again only when it differs."""
-        last = self._checked.get(str(served.get("name")))
-        if last and last[0] == served:
-            return last[1]
-        card = await self.verified(served)
-        self._checked[card.name] = served, card
-        return card
-
-
 # Only a connection has a time limit. A model may think for minutes, and the server ends a task that hangs.
 TIMEOUT = httpx2.Timeout(None, connect=30)
 LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
 
 T = TypeVar("T")
+Headers = dict[str, str]
+
+
+class NoSuchAgent(WorkshopError):
+    def __init__(self, agent_id: str) -> None:
+        super().__init__(f"No agent named {agent_id} is registered here. Check the name, or register it.")
 
 
 class A2ARequestFailed(WorkshopError):
@@ -241,20 +170,19 @@ class AgentClient:
         *,
         streaming: bool = False,
     ) -> T:
-        async def attempt() -> T:
-            card = await self._discovery.known(agent_id)
-            headers = await self._keyring.headers(session, agent_id)
+        async def get_headers() -> Headers:
+            await self._discovery.known(agent_id)  # First: an unknown name is not a missing grant.
+            return await self._keyring.headers(session, agent_id)
+
+        async def send(headers: Headers) -> T:
             inject(headers)
-            client = (self._streaming if streaming else self._blocking).create(card)
+            factory = self._streaming if streaming else self._blocking
+            client = factory.create(await self._discovery.known(agent_id))
             with self._explained(agent_id):
                 return await request(client, ClientCallContext(service_parameters=headers))
 
-        try:
-            return await self.loop.call(attempt())
-        except NotAuthenticated:
-            # A refused request did nothing, so it is safe to send again. The agent may have a new scheme.
-            self._keyring.discard(session, agent_id)
-        return await self.loop.call(attempt())
+        discard = partial(self._keyring.discard, session, agent_id)
+        return await self.loop.call(with_renewal(send, get_headers, discard))
 
     async def _next(self, events: AsyncGenerator[StreamResponse], agent_id: str) -> StreamResponse | None:
         with self._explained(agent_id):
@@ -276,11 +204,82 @@ class AgentClient:
             raise A2ARequestFailed(f"{agent_id} answered: {error}") from None
 
 
+class Keyring:
+    """Asks for the credentials of each session and agent once, and renews OAuth tokens unasked."""
+
+    def __init__(self, identity: IdentityClient) -> None:
+        self._identity = identity
+        self._kept: dict[tuple[str, str], Callable[[], Awaitable[Headers]]] = {}
+
+    async def headers(self, session: SessionToken, agent_id: str) -> Headers:
+        key = token_of(session), agent_id
+        if key not in self._kept:
+            self._kept[key] = await self._derive(session, agent_id)
+            if len(self._kept) > KEPT_CREDENTIALS:
+                del self._kept[next(iter(self._kept))]
+        return await self._kept[key]()
+
+    def discard(self, session: SessionToken, agent_id: str) -> None:
+        self._kept.pop((token_of(session), agent_id), None)
+
+    async def _derive(self, session: SessionToken, agent_id: str) -> Callable[[], Awaitable[Headers]]:
+        made = await self._identity.agent_credentials(session, agent_id)
+        client_id, secret = str(made.client_id), str(made.client_secret)
+        token = RenewingToken(lambda: self._identity.token_for_client(client_id, secret))
+
+        async def headers() -> Headers:
+            if made.api_key:
+                return {API_KEY_HEADER: made.api_key}
+            return {name: Credential(value) for name, value in bearer(await token()).items()}
+
+        return headers
+
+
+class Discovery:
+    """Fetches cards, and trusts none whose signature is wrong."""
+
+    def __init__(self, identity: IdentityClient) -> None:
+        self._get = partial(identity.request, "GET")
+        self._keys: jwt.PyJWKSet | None = None
+        self._checked: dict[str, tuple[Any, AgentCard]] = {}
+
+    async def cards(self, session: SessionToken, granted: bool) -> list[AgentCard]:
+        listed = await self._get(AGENTS_PATH, params={"granted": granted}, headers=bearer(token_of(session)))
+        return [await self._remembered(card) for card in listed]
+
+    async def fetch(self, agent_id: str) -> AgentCard:
+        path = f"{AGENTS_PATH}/{checked_name(agent_id, 'an agent')}{AGENT_CARD_WELL_KNOWN_PATH}"
+        try:
+            card = await self._remembered(await self._get(path))
+        except Problem as problem:
+            if problem.status != 404:
+                raise
+            raise NoSuchAgent(agent_id) from None
+        if card.name != agent_id:
+            raise TamperedCard
+        return card
+
+    async def known(self, agent_id: str) -> AgentCard:
+        """The card as it was last seen."""
+        return self._checked[agent_id][1] if agent_id in self._checked else await self.fetch(agent_id)
+
+    async def verified(self, card: AgentCard | dict[str, Any]) -> AgentCard:
+        self._keys = self._keys or jwt.PyJWKSet.from_dict(await self._get(JWKS_PATH))
+        return verified(card, self._keys)
+
+    async def _remembered(self, served: dict[str, Any]) -> AgentCard:
+        """A signature that was good stays good, so a card is checked again only when it differs."""
+        last = self._checked.get(str(served.get("name")))
+        if last and last[0] == served:
+            return last[1]
+        card = await self.verified(served)
+        self._checked[card.name] = served, card
+        return card
+
+
 def _built(kind: Callable[..., T], **fields: Any) -> T:
-    try:
-        return kind(**fields)
-    except UnicodeEncodeError:
-        raise WorkshopError(HALF_A_CHARACTER) from None
+    require_unicode(fields)
+    return kind(**fields)
 
 
 def _request(text: str, context_id: str | None, task_id: str | None) -> SendMessageRequest:

@@ -1,4 +1,4 @@
-"""A function, or a LangGraph agent, as an A2A executor."""
+"""A function, or a LangGraph agent, as an A2A executor. It reads the user's yes or no to an approval."""
 
 import asyncio
 import inspect

@@ -2,10 +2,12 @@
 
 import inspect
 from collections.abc import Iterable, Iterator
+from contextlib import aclosing
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
+from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 from a2a.types import AgentCard
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, VERSION_HEADER
@@ -16,7 +18,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from lib.a2a_framework.cards import AGENTS_PATH, Card, signed
+from lib.a2a_framework.cards import AGENTS_PATH, path_of, scheme_of, signed
 from lib.a2a_framework.executor import as_executor
 from lib.a2a_framework.server import AgentServer
 from lib.a2a_framework.store import SqliteTaskStore, TaskTable
@@ -64,20 +66,8 @@ def _holds_a_connection(function: object) -> bool:
 
 @dataclass
 class _Entry:
-    card: Card
-    agent: object
+    card_json: dict[str, Any]
     actor_secret: Credential
-    host: Host
-
-    @cached_property
-    def signed_card(self) -> AgentCard:
-
-        return signed(self.card, self.host.url, self.host.identity.provider.key)
-
-    @cached_property
-    def card_json(self) -> dict[str, Any]:
-
-        return agent_card_to_dict(self.signed_card)
 
 
 class AgentRegistry:
@@ -92,7 +82,7 @@ class AgentRegistry:
         self._actor_secret = cache(self._identity.delegation.register_actor)
         host.mount(AGENTS_PATH, app_of(Route(AGENTS_PATH, self._list)))
 
-    def register(self, card: Card, agent: object, servers: Iterable[str] = ()) -> str:
+    def register(self, card: AgentCard, agent: object, servers: Iterable[str] = ()) -> str:
         """Serve `agent`, in place of an earlier one of its name, and return its URL."""
         if isinstance(agent, type) or not (callable(agent) or _has_one_of(agent, "execute", "astream")):
             raise WorkshopError(
@@ -101,10 +91,13 @@ class AgentRegistry:
             )
         if hasattr(agent, "astream"):
             refuse_borrowed_rights(card.name, agent)
-        entry = _Entry(card, agent, self._actor_secret(card.name, frozenset(servers)), self._host)
-        url = self._host.guard(Target(card.name, "agent", card.path, card.scheme), self._app(entry))
-        self._host.mount(f"{card.path}/.well-known", self._card_app(entry))
-        self._entries[card.name] = entry
+        card = signed(card, self._host.url, self._identity.provider.key)
+        target = Target(card.name, "agent", path_of(card), scheme_of(card))
+        server = self._server_for(card, as_executor(agent, self._memory))
+        url = self._host.guard(target, server.app)
+        self._host.mount(f"{target.path}/.well-known", _card_app(card))
+        secret = self._actor_secret(card.name, frozenset(servers))
+        self._entries[card.name] = _Entry(agent_card_to_dict(card), secret)
         return url
 
     def unregister(self, name: str) -> None:
@@ -123,25 +116,14 @@ class AgentRegistry:
 
         return RenewingToken(exchange)
 
-    def _app(self, entry: _Entry) -> ASGIApp:
-
-        name, executor = entry.card.name, as_executor(entry.agent, self._memory)
-        if server := self._servers.get(name):
-            server.replace(entry.signed_card, executor)
-            return server.app
-        store = SqliteTaskStore(self._tasks, name, self._identity.audit)
-        self._servers[name] = AgentServer(entry.signed_card, entry.card.path, executor, store, self._identity)
-        return self._host.start(self._servers[name].running())
-
-    def _card_app(self, entry: _Entry) -> ASGIApp:
-
-        async def serve(request: Request) -> Response:
-            """A client that names no version speaks 0.3. The fields that it needs mislead some newer ones."""
-            is_current = request.headers.get(VERSION_HEADER, "").startswith("1.")
-            card = MessageToDict(entry.signed_card) if is_current else entry.card_json
-            return JSONResponse(card, headers={"Vary": VERSION_HEADER})
-
-        return app_of(Route(entry.card.path + AGENT_CARD_WELL_KNOWN_PATH, serve))
+    def _server_for(self, card: AgentCard, executor: AgentExecutor) -> AgentServer:
+        if card.name in self._servers:
+            self._servers[card.name].replace(card, executor)
+        else:
+            store = SqliteTaskStore(self._tasks, card.name, self._identity.audit)
+            server = self._servers[card.name] = AgentServer(card, executor, store, self._identity)
+            self._host.loop.submit(self._host.loop.hold(aclosing(server)))
+        return self._servers[card.name]
 
     async def _list(self, request: Request) -> Response:
         """The cards that this user may call. With `?granted=false`, the others: every card is public."""
@@ -153,6 +135,16 @@ class AgentRegistry:
         ]
         self._identity.audit.record(True, user_id, "identity", "list agents", f"Shown {len(cards)}.")
         return JSONResponse(cards)
+
+
+def _card_app(card: AgentCard) -> ASGIApp:
+    async def serve(request: Request) -> Response:
+        # A client that names no version speaks 0.3. The fields that it needs mislead some newer ones.
+        is_current = request.headers.get(VERSION_HEADER, "").startswith("1.")
+        card_json = MessageToDict(card) if is_current else agent_card_to_dict(card)
+        return JSONResponse(card_json, headers={"Vary": VERSION_HEADER})
+
+    return app_of(Route(path_of(card) + AGENT_CARD_WELL_KNOWN_PATH, serve))
 
 
 def _has_one_of(agent: object, *methods: str) -> bool:

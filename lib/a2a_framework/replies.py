@@ -1,4 +1,4 @@
-"""What a caller wants to know of a task, without digging through protobuf."""
+"""Reading messages and tasks without digging through protobuf."""
 
 import json
 from contextlib import suppress
@@ -10,7 +10,7 @@ from a2a.server.tasks.task_manager import append_artifact_to_task
 from a2a.types import Artifact, Message, StreamResponse, Task, TaskState, TaskStatus
 from pydantic import BaseModel, ValidationError
 
-HALF_A_CHARACTER = "The request holds half of a character, such as a cut emoji. Remove it and send again."
+REPORT = "report"
 
 
 def text_in(message: Message) -> str:
@@ -28,9 +28,6 @@ def with_whole_numbers(value: Any) -> Any:
     if isinstance(value, list):
         return [with_whole_numbers(each) for each in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-REPORT = "report"
 
 
 class ToolUse(BaseModel):

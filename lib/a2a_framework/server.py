@@ -1,17 +1,17 @@
 """One agent as an ASGI app: JSON-RPC and REST, in protocol 1.0 and 0.3.
 
-The SDK does not enforce a card's security schemes, so the app goes behind a `Guard`.
+The SDK does not enforce a card's security schemes, so the app goes behind a `Guard`. `Watched` adds what else
+the SDK leaves to us while an executor runs: rights that may end, a deadline, and safe errors.
 """
 
 import asyncio
-import json
 import logging
 import sys
 import time
 import traceback
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 from a2a.helpers import new_task, new_text_part
@@ -28,14 +28,18 @@ from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
 from a2a.utils.errors import InvalidParamsError, UnsupportedOperationError
 from starlette.requests import Request
 from starlette.routing import Route
-from starlette.types import ASGIApp
 
-from lib.a2a_framework.replies import HALF_A_CHARACTER
-from lib.errors import WorkshopError
+from lib.a2a_framework.cards import path_of
+from lib.errors import WorkshopError, require_unicode
 from lib.identity import Identity, Refused, current_caller, redact
 from lib.identity.guard import RECHECK_SECONDS
-from lib.web.problems import Problem, app_of
+from lib.web.problems import app_of
 
+MAX_MESSAGE_BYTES = 512 * 1024
+MAX_CONTEXT_ID = 200
+# A task that waits for its user longer than this leaves memory. The answer finds it in the store.
+WAITING_SECONDS = 10
+STATUS_ON_ARRIVAL = "status on arrival"
 TASK_SECONDS = 3600
 TASKS_PER_USER = 256
 OWN_FAULT = "The agent failed on an error of its own. The server's log has the details."
@@ -44,6 +48,73 @@ NO_ENDING = "The agent returned without finishing its task. It must end with com
 AFTER_A_FAILURE = "after a failure"
 
 logger = logging.getLogger(__name__)
+# It warns of its own shutdown, twice for each task that is open when a stack stops.
+logging.getLogger("a2a.server.events.event_queue_v2").setLevel(logging.ERROR)
+# These log a traceback for each malformed request, and nothing that the caller is not told as well.
+logging.getLogger("a2a.server.routes.jsonrpc_dispatcher").setLevel(logging.CRITICAL)
+logging.getLogger("a2a.compat.v0_3.jsonrpc_adapter").setLevel(logging.CRITICAL)
+
+
+class AgentServer(DefaultRequestHandler):
+    """All that is served under one name. It outlives a replaced agent, whose tasks it can still cancel."""
+
+    def __init__(
+        self, card: AgentCard, executor: AgentExecutor, store: TaskStore, identity: Identity
+    ) -> None:
+        self._watched = Watched(executor, identity)
+        super().__init__(
+            self._watched,
+            store,
+            deepcopy(card),
+            request_context_builder=_Arrivals(store),
+            interrupted_task_timeout=WAITING_SECONDS,
+            plugins=SequentialPluginManager(OpenTelemetryPlugin()),
+        )
+        path = path_of(card)
+        routes = [
+            *create_jsonrpc_routes(self, path, enable_v0_3_compat=True),
+            *create_rest_routes(self, path_prefix=path, enable_v0_3_compat=True),
+        ]
+        # The one that is no Route serves tenants, of which we have none.
+        self.app = app_of(*(_refusing_lone_surrogates(route) for route in routes if isinstance(route, Route)))
+
+    def replace(self, card: AgentCard, executor: AgentExecutor) -> None:
+        self.agent_card.CopyFrom(card)
+        self._watched.executor = executor
+
+
+def _refusing_lone_surrogates(route: Route) -> Route:
+    """Wrap a route: JSON can spell a lone surrogate, which the SDK can neither store nor quote."""
+
+    async def endpoint(request: Request) -> Any:
+        with suppress(ValueError):  # What is no JSON at all, the SDK refuses in its own words.
+            require_unicode(await request.json())
+        return await route.endpoint(request)
+
+    return Route(route.path, endpoint, methods=route.methods)
+
+
+class _Arrivals(RequestContextBuilder):
+    """Refuses a message past the limits, and notes what its task was saying when it came."""
+
+    def __init__(self, store: TaskStore) -> None:
+        self._store = store
+
+    async def build(
+        self,
+        context: ServerCallContext,
+        params: SendMessageRequest | None = None,
+        task_id: str | None = None,
+        context_id: str | None = None,
+        task: Task | None = None,
+    ) -> RequestContext:
+        if params and params.message.ByteSize() > MAX_MESSAGE_BYTES:
+            raise InvalidParamsError(f"The message is larger than the limit of {MAX_MESSAGE_BYTES >> 10} KB.")
+        if context_id and len(context_id) > MAX_CONTEXT_ID:
+            raise InvalidParamsError(f"The context id is longer than the limit of {MAX_CONTEXT_ID}.")
+        if task_id and (stored := await self._store.get(task_id, context)):
+            context.state[STATUS_ON_ARRIVAL] = stored.status
+        return RequestContext(context, params, task_id, context_id, task)
 
 
 class Watched(AgentExecutor):
@@ -156,86 +227,3 @@ def updater_for(context: RequestContext, queue: EventQueue) -> TaskUpdater:
 def _log_failure() -> None:
     details = redact(traceback.format_exc())
     logger.error("%s failed.\n%s", current_caller().target, details, extra={"error": sys.exception()})
-
-
-MAX_MESSAGE_BYTES = 512 * 1024
-MAX_CONTEXT_ID = 200
-# A task that waits for its user longer than this leaves memory. The answer finds it in the store.
-WAITING_SECONDS = 10
-STATUS_ON_ARRIVAL = "status on arrival"
-
-# It warns of its own shutdown, twice for each task that is open when a stack stops.
-logging.getLogger("a2a.server.events.event_queue_v2").setLevel(logging.ERROR)
-# These log a traceback for a caller's malformed request, which the caller is told about anyway.
-for name in ("a2a.server.routes.jsonrpc_dispatcher", "a2a.compat.v0_3.jsonrpc_adapter"):
-    logging.getLogger(name).addFilter(
-        lambda record: not str(record.msg).startswith(("Failed to validate", "Failed to parse"))
-    )
-
-
-class AgentServer(DefaultRequestHandler):
-    """All that is served under one name. It outlives a replaced agent, whose tasks it can still cancel."""
-
-    def __init__(
-        self, card: AgentCard, path: str, executor: AgentExecutor, store: TaskStore, identity: Identity
-    ) -> None:
-        self._watched = Watched(executor, identity)
-        super().__init__(
-            self._watched,
-            store,
-            card,
-            request_context_builder=_Arrivals(store),
-            interrupted_task_timeout=WAITING_SECONDS,
-            plugins=SequentialPluginManager(OpenTelemetryPlugin()),
-        )
-        routes = [
-            *create_jsonrpc_routes(self, path, enable_v0_3_compat=True),
-            *create_rest_routes(self, path_prefix=path, enable_v0_3_compat=True),
-        ]
-        # The one that is no Route serves tenants, of which we have none.
-        self.app = app_of(*(_with_whole_characters(route) for route in routes if isinstance(route, Route)))
-
-    def replace(self, card: AgentCard, executor: AgentExecutor) -> None:
-        self._agent_card, self._watched.executor = card, executor
-
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[ASGIApp]:
-        async with aclosing(self):
-            yield self.app
-
-
-def _with_whole_characters(route: Route) -> Route:
-    """JSON can spell half of a character. The SDK can neither store one, nor repeat one in its error."""
-
-    async def endpoint(request: Request) -> Any:
-        with suppress(ValueError):  # What is no JSON at all, the SDK refuses in its own words.
-            try:
-                json.dumps(await request.json(), ensure_ascii=False).encode()
-            except UnicodeEncodeError:
-                raise Problem(HALF_A_CHARACTER) from None
-        return await route.endpoint(request)
-
-    return Route(route.path, endpoint, methods=route.methods)
-
-
-class _Arrivals(RequestContextBuilder):
-    """Refuses a message past the limits, and notes what its task was saying when it came."""
-
-    def __init__(self, store: TaskStore) -> None:
-        self._store = store
-
-    async def build(
-        self,
-        context: ServerCallContext,
-        params: SendMessageRequest | None = None,
-        task_id: str | None = None,
-        context_id: str | None = None,
-        task: Task | None = None,
-    ) -> RequestContext:
-        if params and params.message.ByteSize() > MAX_MESSAGE_BYTES:
-            raise InvalidParamsError(f"The message is larger than the limit of {MAX_MESSAGE_BYTES >> 10} KB.")
-        if context_id and len(context_id) > MAX_CONTEXT_ID:
-            raise InvalidParamsError(f"The context id is longer than the limit of {MAX_CONTEXT_ID}.")
-        if task_id and (stored := await self._store.get(task_id, context)):
-            context.state[STATUS_ON_ARRIVAL] = stored.status
-        return RequestContext(context, params, task_id, context_id, task)

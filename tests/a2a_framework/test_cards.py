@@ -3,11 +3,10 @@ import shutil
 
 import pytest
 
-from lib.a2a_framework.cards import CardError, agent_card, checked_card, read_card, read_cards
+from lib.a2a_framework.cards import CardError, agent_card, checked_card, read_card, read_cards, scheme_of
 from lib.errors import WorkshopError
 from lib.stack import Stack
 from lib.workspace import Workspace
-from tests.support.scripts import python
 
 SHIPPED = Workspace.shipped().agent_cards
 TEXT = (SHIPPED / "writer_agent.json").read_text(encoding="utf-8")
@@ -20,7 +19,7 @@ def saved(folder, text):
 
 
 def test_the_shipped_cards_ask_for_their_schemes():
-    assert {name: card.scheme for name, card in read_cards(SHIPPED).items()} == {
+    assert {name: scheme_of(card) for name, card in read_cards(SHIPPED).items()} == {
         "analytics_agent": "api_key",
         "inventory_agent": "api_key",
         "writer_agent": "oauth2",
@@ -40,8 +39,8 @@ def test_a_card_saved_on_windows_is_the_same_card(tmp_path):
         ({"description": " "}, "description: "),
         ({"name": "Writer Agent"}, "name: 'Writer Agent' cannot name an agent"),
         ({"name": "other"}, "name: other belongs in a file named other.json"),
-        ({"skils": []}, "skils: "),
-        ({"skills": [{"id": "a", "name": "a", "tags": ["a"]}]}, "skills.0.description: Field required"),
+        ({"skils": []}, 'no field named "skils"'),
+        ({"skills": [{"id": "a", "name": "a", "tags": ["a"]}]}, "skills[0].description: Field is required"),
         ({"securitySchemes": {}}, "securitySchemes: "),
         (
             {"securitySchemes": {"oauth2": {"mtlsSecurityScheme": {}}}},
@@ -76,15 +75,8 @@ def test_an_unreadable_file_says_why(tmp_path, content, said):
 def test_a_stack_does_not_start_on_a_bad_card(tmp_path):
     shutil.copytree(SHIPPED.parent, tmp_path / "config")
     saved(tmp_path / "config" / "agent_cards", TEXT.replace("oauth2SecurityScheme", "magic"))
-    with pytest.raises(CardError, match=r"writer_agent\.json.*unknown scheme"):
+    with pytest.raises(CardError, match=r"writer_agent\.json.*magic.*oauth2SecurityScheme"):
         Stack(workspace=Workspace(tmp_path))
-
-
-def test_cards_are_checked_and_agents_registered_without_any_sdk():
-    code = "import sys, lib.stack\nwith lib.stack.Stack() as s: print(*s.agents.cards, *sys.modules)"
-    loaded = set(python("-c", code).stdout.split())
-    assert "writer_agent" in loaded
-    assert not loaded & {"a2a", "google.protobuf", "langgraph", "mcp"}
 
 
 def test_a_card_made_in_a_cell_needs_a_known_scheme():
