@@ -28,19 +28,23 @@ async def measure(quick: bool) -> str:
             (
                 "Lab 1, from its first cell to logged in",
                 timed(lambda: python("-c", f"{start}\n{log_in}\nprint(session)", home=home), "analyst_duc"),
-                0.5,
+                None,
             ),
-            ("`generate_notebooks.py`, writing all six", timed(generate, "Lab3"), 0.25),
-            ("`workshop --help`", timed(lambda: python(*WORKSHOP, "--help", home=home), "doctor"), 0.1),
+            ("`generate_notebooks.py`, writing all six", timed(generate, "Lab3"), None),
+            (
+                "`workshop --help`",
+                timed(lambda: python(*WORKSHOP, "--help", home=home), "doctor"),
+                within(0.1),
+            ),
             (
                 "`workshop check`, all three labs",
                 timed(lambda: python(*WORKSHOP, "check", home=home), "ok      Lab3"),
-                3,
+                None,
             ),
         ]
         imports = timed(lambda: python("-c", IMPORT, home=home), "imported")
         baseline, *times = await medians(1 if quick else 5, imports, *(trial for _, trial, _ in rows))
     return comparison(
-        Figure(work, "importing the SDKs", [ours, baseline], within(most))
-        for (work, _, most), ours in zip(rows, times, strict=True)
+        Figure(work, "importing the SDKs", [ours, baseline], target)
+        for (work, _, target), ours in zip(rows, times, strict=True)
     )

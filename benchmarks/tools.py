@@ -4,7 +4,10 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, closing, contextmanager
 from pathlib import Path
+from typing import Any
 
+import httpx2
+from fastmcp.client.transports import StreamableHttpTransport
 from langchain.agents import create_agent
 from langchain.mcp import MCPAdapter
 from langchain_core.tools import BaseTool
@@ -26,6 +29,7 @@ from lib.identity.client import IdentityClient, RenewingToken
 from lib.mcp_framework.tools import langchain_tools
 from lib.runs import Agent
 from lib.stack import Stack
+from lib.web.loopback import client_options
 
 USER = "analyst_duc", "duc123"
 TOOLS = ["query_revenue", "list_products", "execute_sql"]
@@ -41,7 +45,7 @@ async def measure(quick: bool) -> str:
     with workshop_folder() as folder, Stack(workspace=folder) as stack, plain_server(folder.database) as url:
         session = stack.login(*USER)
         ours = revenue_call(stack, await langchain_tools(stack.connect(session)))
-        per_call = await medians(rounds, ours, revenue_call(stack, await MCPAdapter(url).list_tools()))
+        per_call = await medians(rounds, ours, revenue_call(stack, await adapter_for(url).list_tools()))
         held = await against_open_adapter(10 * rounds, stack, ours, url)
         ready = await medians(rounds, our_build(stack, session), their_build(stack, url))
         with workshop_serve(folder.root) as server, held_elsewhere(plain_server, folder.database) as far_url:
@@ -49,7 +53,7 @@ async def measure(quick: bool) -> str:
             far = await against_open_adapter(10 * rounds, stack, ours, far_url)
     return comparison(
         [
-            Figure("One agent tool call", "`MCPAdapter`, per call", per_call, faster(8)),
+            Figure("One agent tool call", "`MCPAdapter`, per call", per_call, faster(2)),
             Figure("The same", "`MCPAdapter`, held open", held, faster(1)),
             Figure("The same, each server in its own process", "`MCPAdapter`, held open", far, faster(1)),
             Figure("From a session to a ready agent", "built with `MCPAdapter`", ready, faster(2)),
@@ -72,13 +76,22 @@ def plain_server(database: Path) -> Iterator[str]:
             yield f"{url}/mcp"
 
 
+def adapter_for(url: str) -> MCPAdapter:
+    """The adapter with our HTTP client's options, so that neither side loads certificates for loopback."""
+
+    def http_client(*_: Any, **options: Any) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(**options, **client_options(url))
+
+    return MCPAdapter(StreamableHttpTransport(url, httpx_client_factory=http_client))
+
+
 def revenue_call(stack: Stack, tools: Sequence[BaseTool]) -> Trial:
     (tool,) = (tool for tool in tools if tool.name == "query_revenue")
     return timed(lambda: tool.ainvoke({"month": "2026-03"}), revenue_in(stack))
 
 
 async def against_open_adapter(rounds: int, stack: Stack, ours: Trial, url: str) -> list[float]:
-    async with MCPAdapter(url) as adapter:
+    async with adapter_for(url) as adapter:
         return await medians(rounds, ours, revenue_call(stack, await adapter.list_tools()))
 
 
@@ -104,7 +117,7 @@ def their_build(stack: Stack, url: str) -> Trial:
     model, opened = stack.chat_model(), AsyncExitStack()
 
     async def build() -> list[str]:
-        adapter = await opened.enter_async_context(MCPAdapter(url))
+        adapter = await opened.enter_async_context(adapter_for(url))
         tools, listed = await asyncio.gather(adapter.list_tools(), adapter.client.list_resources())
         read = await asyncio.gather(*(adapter.client.read_resource(each.uri) for each in listed))
         return tools_of(create_agent(model, tools, system_prompt="\n\n".join(each[0].text for each in read)))

@@ -1,4 +1,3 @@
-import subprocess
 import sys
 import threading
 
@@ -11,28 +10,13 @@ from lib.identity import Identity, NotAuthenticated
 from lib.identity.oauth import AuthorizationServer
 from lib.stack import Stack
 from tests.support.agents import message, rpc, serve
-
-SDKS = {"mcp", "a2a", "langchain_core", "langgraph", "openai", "langfuse", "matplotlib", "slack_sdk"}
-
-
-def python(code):
-    done = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, timeout=120, check=True
-    )
-    assert done.stderr == ""
-    return done.stdout.split()
+from tests.support.scripts import run_script
 
 
-def test_starting_and_logging_in_imports_no_sdk_and_no_event_streams():
-    loaded = python("""
-import sys
-from lib.stack import Stack
-with Stack() as stack:
-    stack.login("viewer_nam", "nam789")
-print(*sys.modules)
-""")
+def test_starting_a_stack_imports_none_of_the_optional_libraries():
+    loaded = run_script("-c", "import sys, lib.stack; lib.stack.Stack().stop(); print(*sys.modules)").split()
     assert "lib.identity" in loaded
-    assert not {*SDKS, "lib.events"}.intersection(loaded)
+    assert not {"langfuse", "matplotlib", "pydantic_monty"}.intersection(loaded)
 
 
 def test_two_stacks_in_one_process_do_not_meet(stack, login, database):

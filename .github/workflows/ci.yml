@@ -19,6 +19,8 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The tests run an earlier release's notebooks and scripts.
       - uses: actions/setup-node@v4
         with:
           node-version: 24

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 import httpx2
@@ -13,9 +14,9 @@ from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from lib.errors import WorkshopError
+from lib.errors import LoneSurrogate, WorkshopError, require_unicode
 from lib.identity import Refused
-from lib.identity.client import RenewingToken, Unreachable, problem_from
+from lib.identity.client import RenewingToken, Unreachable, problem_from, with_renewal
 from lib.web.background import BackgroundLoop
 from lib.web.loopback import client_options
 from lib.web.problems import Problem
@@ -50,7 +51,7 @@ async def _add_bearer(request: httpx2.Request) -> None:
 
 
 async def _keep_refusal(response: httpx2.Response) -> None:
-    """The SDK reports an HTTP refusal without its reason, and the reason is what a student needs."""
+    """Keep the reason for an HTTP refusal, which the SDK would drop."""
     if response.status_code in (401, 403, 413, 429):
         _attempt.get().refusal = problem_from(response.status_code, await response.aread())
 
@@ -87,7 +88,7 @@ class McpClients:
 
     @asynccontextmanager
     async def _kept_while_alive(self, url: str) -> AsyncIterator[Client]:
-        """An error inside the SDK's transport ends the client. The next call then opens another."""
+        """Open a client, and forget it if a transport error ends it. The next call opens another."""
         async with _open_client(url) as client:
             try:
                 yield client
@@ -158,28 +159,19 @@ class McpConnection:
 
     async def request(self, request: Callable[[Client], Awaitable[T]]) -> T:
         """Anything else that the SDK's client can do, as this user."""
-        return await self.clients.loop.call(self._with_renewal(request))
-
-    async def _with_renewal(self, request: Callable[[Client], Awaitable[T]]) -> T:
-        token = await self.token()
-        try:
-            return await self.clients.send(self.url, token, request)
-        except Refused:
-            # A refused request did nothing, so it is safe to send again with a new token.
-            self.token.discard()
-        return await self.clients.send(self.url, await self.token(), request)
+        send = partial(self.clients.send, self.url, request=request)
+        return await self.clients.loop.call(with_renewal(send, self.token, self.token.discard, on=Refused))
 
 
 def _sendable(value: object) -> Any:
-    """Left to the SDK, half an emoji would end the shared client, and every user's call in flight."""
+    """Turn `value` into JSON data. Left to the SDK, a lone surrogate would end every user's call."""
     try:
-        plain = to_jsonable_python(value)
-        json.dumps(plain, ensure_ascii=False).encode()
+        require_unicode(value, "It")
+        return to_jsonable_python(value)
+    except LoneSurrogate as error:
+        raise CannotBeSent(f"This request cannot be sent. {error}") from None
     except (PydanticSerializationError, ValueError) as error:
-        raise CannotBeSent(
-            f"This request cannot be sent ({error}). Use only JSON values and whole Unicode characters."
-        ) from None
-    return plain
+        raise CannotBeSent(f"This request cannot be sent ({error}). Use only JSON values.") from None
 
 
 def data_of(result: types.CallToolResult) -> Any:

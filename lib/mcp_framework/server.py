@@ -5,12 +5,11 @@ from contextlib import asynccontextmanager, contextmanager
 from typing import Any, NoReturn, Protocol, TypeVar
 from urllib.parse import unquote
 
-from mcp import types
+from mcp import MCPError, types
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ResourceError, ResourceNotFoundError, ToolError
 from mcp.server.mcpserver.prompts import Prompt
-from mcp.server.mcpserver.prompts._exceptions import InvalidPromptParamsError
 from mcp.server.mcpserver.resources import Resource
 from mcp.server.transport_security import TransportSecuritySettings
 from pydantic import AnyUrl, ValidationError
@@ -39,7 +38,10 @@ AnyItem = TypeVar("AnyItem", bound=Item)
 
 
 class ScopedServer(MCPServer[Any]):
-    """The SDK's server, where an item that the caller may not use looks like one that does not exist."""
+    """The SDK's server, where an item that the caller may not use looks like one that does not exist.
+
+    It takes its caller from the stack's `Guard`, so it runs only through `stack.serve_mcp`.
+    """
 
     def __init__(self, name: str, instructions: str | None = None) -> None:
         super().__init__(
@@ -127,15 +129,15 @@ class ScopedServer(MCPServer[Any]):
     ) -> Any:
         prompt = self._prompt_manager.get_prompt(name)
         if not self._admit(f"get {name}", prompt) or not prompt:
-            raise InvalidPromptParamsError(f"Unknown prompt: {name}")
+            raise _invalid_params(f"Unknown prompt: {name}")
         try:
-            with self._explaining(f"get {name}", InvalidPromptParamsError):
+            with self._explaining(f"get {name}", _invalid_params):
                 return await super().get_prompt(name, arguments, context)
         except ValueError as error:
             # The SDK takes bad arguments for a crash. The title tells them from a fault inside the prompt.
             cause = _cause_of(error, ValidationError)
             if cause and cause.title == prompt.fn.__qualname__:
-                raise InvalidPromptParamsError(f"Bad arguments for {name}. {field_faults(cause)}") from None
+                raise _invalid_params(f"Bad arguments for {name}. {field_faults(cause)}") from None
             raise
 
     @asynccontextmanager
@@ -152,7 +154,7 @@ class ScopedServer(MCPServer[Any]):
             yield app
 
     def _tool_input_schema(self, name: str) -> dict[str, Any] | None:
-        """The SDK checks headers against this before the call, which would give a hidden tool away."""
+        """Hide a forbidden tool's schema. The SDK checks headers against it, which would reveal the tool."""
         tool = self._tool_manager.get_tool(name)
         return tool.parameters if tool and _may_use(tool) else None
 
@@ -200,8 +202,12 @@ class ScopedServer(MCPServer[Any]):
             raise
 
 
+def _invalid_params(message: str) -> MCPError:
+    return MCPError(code=types.INVALID_PARAMS, message=message)
+
+
 def _cause_of(error: BaseException | None, kind: type[Error]) -> Error | None:
-    """The SDK wraps what an item raises, sometimes twice."""
+    """Find an error among the causes: the SDK wraps what an item raises, sometimes twice."""
     while error is not None and not isinstance(error, kind):
         error = error.__cause__
     return error

@@ -1,7 +1,5 @@
 """The rows run and check their answers. No test here looks at a time."""
 
-import importlib.util
-
 import pytest
 
 from benchmarks.__main__ import GROUPS, PAGE, with_table
@@ -15,14 +13,19 @@ SLOW = {"startup", "commands"}
 
 
 @pytest.mark.parametrize("group", [group for group in GROUPS if group not in SLOW])
-def test_group_gets_the_right_answers_or_names_the_missing_baseline(group):
+def test_group_gets_the_right_answers(group):
+    if group in BASELINES:
+        pytest.importorskip(BASELINES[group], reason="its baseline is in benchmarks/requirements.txt")
     finished = python("-m", "benchmarks", "--quick", group, OPENAI_BASE_URL="not for a benchmark to use")
-    if group in BASELINES and not importlib.util.find_spec(BASELINES[group]):
-        assert finished.returncode == 1
-        assert "pip install -r benchmarks/requirements.txt" in finished.stderr
-    else:
-        assert finished.returncode == 0, finished.stderr
-        assert "| --- |" in finished.stdout
+    assert finished.returncode == 0, finished.stderr
+    assert "| --- |" in finished.stdout
+
+
+def test_a_missing_baseline_is_named_with_the_way_to_install_it(tmp_path):
+    (tmp_path / "fastmcp.py").write_text("raise ImportError('No module named fastmcp')", encoding="utf-8")
+    finished = python("-m", "benchmarks", "--quick", "tools", cwd=tmp_path)
+    assert finished.returncode == 1
+    assert "pip install -r benchmarks/requirements.txt" in finished.stderr
 
 
 def test_unknown_group_is_refused_with_the_choices():

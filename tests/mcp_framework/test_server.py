@@ -190,3 +190,18 @@ async def test_bad_arguments_for_a_prompt_are_explained_and_log_no_traceback(ser
         with pytest.raises(McpRequestFailed, match=f"Bad arguments for shortlist. {cause}"):
             await mai.get_prompt("shortlist", arguments)
     assert not caplog.records
+
+
+def test_the_sdk_still_has_the_private_names_that_a_scoped_server_relies_on():
+    asked = []
+
+    class Spy(MCPServer):
+        def _tool_input_schema(self, name):
+            asked.append(name)
+
+    plain = Spy("plain", log_level=None)
+    # If the SDK stopped calling this hook, a header error would reveal a hidden tool.
+    plain._lowlevel_server.get_tool_input_schema("hidden")
+    assert asked == ["hidden"]
+    assert (plain._tool_manager.get_tool("x"), plain._prompt_manager.get_prompt("x")) == (None, None)
+    assert (plain._resource_manager._resources, plain._resource_manager.list_templates()) == ({}, [])
