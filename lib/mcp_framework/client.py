@@ -166,8 +166,9 @@ class McpConnection:
 def _sendable(value: object) -> Any:
     """Turn `value` into JSON data. Left to the SDK, a lone surrogate would end every user's call."""
     try:
-        require_unicode(value, "It")
-        return to_jsonable_python(value)
+        plain = to_jsonable_python(value)
+        require_unicode(plain, "It")
+        return plain
     except LoneSurrogate as error:
         raise CannotBeSent(f"This request cannot be sent. {error}") from None
     except (PydanticSerializationError, ValueError) as error:
