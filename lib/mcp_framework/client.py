@@ -168,6 +168,7 @@ def _sendable(value: object) -> Any:
     try:
         plain = to_jsonable_python(value)
         require_unicode(plain, "It")
+        json.dumps(plain)  # An integer can be too long for JSON.
         return plain
     except LoneSurrogate as error:
         raise CannotBeSent(f"This request cannot be sent. {error}") from None
