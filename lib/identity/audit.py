@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from lib.errors import valid_unicode
 from lib.identity.caller import Caller
-from lib.identity.errors import Refused
 from lib.identity.tokens import redact
 from lib.state import Database
+from lib.web.problems import Refused
 
 KEPT_ENTRIES = 1_000_000
 LONGEST_TEXT = 500
@@ -99,4 +100,4 @@ class AuditLog:
 
 
 def _fit_to_keep(text: str) -> str:
-    return redact(text[: 20 * LONGEST_TEXT])[:LONGEST_TEXT].encode(errors="replace").decode()
+    return valid_unicode(redact(text[: 20 * LONGEST_TEXT])[:LONGEST_TEXT])

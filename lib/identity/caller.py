@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from lib.identity.errors import NotAuthenticated
 from lib.identity.tokens import Credential
+from lib.web.problems import NotAuthenticated
 
 
 @dataclass

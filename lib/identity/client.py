@@ -11,9 +11,8 @@ import jwt
 from lib.errors import WorkshopError
 from lib.identity.credentials import A2ACredentials
 from lib.identity.directory import Scheme
-from lib.identity.errors import AccessDenied, NotAuthenticated, Refused
 from lib.identity.tokens import Credential, SessionToken, token_of
-from lib.web.problems import Problem
+from lib.web.problems import AccessDenied, NotAuthenticated, Problem, Refused
 
 TOKEN_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
 JWT_TYPE = "urn:ietf:params:oauth:token-type:jwt"

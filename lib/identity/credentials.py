@@ -6,11 +6,11 @@ from typing import Any
 
 from lib.errors import WorkshopError, listing
 from lib.identity.directory import STREAMS, Directory, Scheme, checked_scopes
-from lib.identity.errors import AccessDenied, NotAuthenticated
 from lib.identity.grants import GrantRegistry, Scopes
 from lib.identity.provider import IdentityProvider
 from lib.identity.tokens import AgentSecrets, Credential, SessionToken, new_secret
 from lib.identity.verifier import ACCESS_KIND
+from lib.web.problems import AccessDenied, NotAuthenticated
 
 TOKEN_SECONDS = 600
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from lib.errors import listing
 from lib.identity.audit import AuditLog
 from lib.identity.credentials import CredentialFactory
-from lib.identity.errors import AccessDenied, NotAuthenticated
 from lib.identity.grants import Scopes
 from lib.identity.tokens import Credential, digest, new_secret
 from lib.identity.verifier import TokenVerifier
+from lib.web.problems import AccessDenied, NotAuthenticated
 
 
 class Delegation:

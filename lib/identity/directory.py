@@ -1,4 +1,4 @@
-"""The targets that credentials are made for, and the URL that names each."""
+"""The targets that credentials are made for, the URL of each, and the rules for names."""
 
 import re
 from collections.abc import Iterable
@@ -11,12 +11,15 @@ from lib.errors import WorkshopError
 from lib.web.loopback import is_loopback
 from lib.web.problems import Problem
 
+STREAMS = "streams"
+AGENT_SCOPE = "agent:call"
+
 _NAME = re.compile(r"[a-z0-9_-]{1,64}")
 _SCOPE = re.compile(r"[\w:./-]{1,64}", re.ASCII)
 
 
 class BadName(WorkshopError, ValueError):
-    """Names end up in URLs and API keys, so they are kept plain."""
+    """A name with characters that do not belong in a URL or an API key."""
 
 
 def checked_name(name: str, kind: str) -> str:
@@ -32,10 +35,6 @@ def checked_scopes(scopes: str | Iterable[str]) -> frozenset[str]:
         if not isinstance(scope, str) or not _SCOPE.fullmatch(scope):
             raise BadName(f"{scope!r:.80} cannot name a scope. Write it like 'revenue:read'.")
     return found
-
-
-STREAMS = "streams"
-AGENT_SCOPE = "agent:call"
 
 
 class Scheme(StrEnum):
@@ -64,6 +63,8 @@ class Target:
 
 
 class Directory:
+    """Finds a target by its name or by its URL."""
+
     def __init__(self, base_url: str = "") -> None:
         self.base_url = base_url
         self._by_name: dict[str, Target] = {}
@@ -78,7 +79,8 @@ class Directory:
         self._by_name[target.name] = self._by_path[target.path] = target
 
     def remove(self, name: str) -> Target | None:
-        if target := self._by_name.pop(name, None):
+        target = self._by_name.pop(name, None)
+        if target:
             del self._by_path[target.path]
         return target
 

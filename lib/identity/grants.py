@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from lib.errors import WorkshopError, listing
 from lib.identity.directory import AGENT_SCOPE, STREAMS, BadName, Directory, checked_name, checked_scopes
-from lib.identity.errors import AccessDenied, Refused
 from lib.identity.provider import IdentityProvider
 from lib.state import Database
+from lib.web.problems import AccessDenied, Refused
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS grants (

@@ -11,11 +11,11 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lib.errors import listing
+from lib.identity import Identity
 from lib.identity.caller import Caller, on_behalf_of
 from lib.identity.directory import Scheme, Target
-from lib.identity.errors import NotAuthenticated, Refused
-from lib.identity.layer import Identity
 from lib.identity.tokens import SessionToken
+from lib.web.problems import NotAuthenticated, Refused
 
 RESOURCE_METADATA = "/.well-known/oauth-protected-resource"
 STRANGERS = "callers with no valid credential"
@@ -45,7 +45,7 @@ class Guard:
         challenge = "ApiKey"
         if target.scheme is Scheme.OAUTH2:
             challenge = f'Bearer resource_metadata="http://{headers["host"]}{RESOURCE_METADATA}{target.path}"'
-        with _at_the_door(self._identity, target.name, action, challenge):
+        with _authenticating(self._identity, target.name, action, challenge):
             project = headers.get("x-project", "").strip() or None
             caller = self._identity.verifier.verify(self._credential(headers), target.name, project)
         self._identity.rate.spend(caller.user_id)
@@ -63,7 +63,7 @@ class Guard:
 
 def session_of(request: Request, identity: Identity) -> SessionToken:
     """The verified session, for the few routes that take the session token itself."""
-    with _at_the_door(identity, "identity", f"{request.method} {request.url.path}", "Bearer"):
+    with _authenticating(identity, "identity", f"{request.method} {request.url.path}", "Bearer"):
         session = identity.provider.verify(_bearer(request.headers, "This route needs your session token"))
     identity.rate.spend(session.user_id)
     return session
@@ -77,8 +77,8 @@ def _bearer(headers: Headers, need: str) -> str:
 
 
 @contextmanager
-def _at_the_door(identity: Identity, target: str, action: str, challenge: str) -> Iterator[None]:
-    """A refusal inside is rate-limited, audited, and tells the client how to authenticate (RFC 6750)."""
+def _authenticating(identity: Identity, target: str, action: str, challenge: str) -> Iterator[None]:
+    """Rate-limit and audit a refusal raised inside, and tell the client how to authenticate (RFC 6750)."""
     with identity.audit.refusals(target, action):
         try:
             yield
@@ -127,7 +127,7 @@ class _Response:
         await self._send(message)
 
     def audit_once(self) -> None:
-        """The app may have recorded something more exact, such as which tool was called."""
+        """Record the request, unless the app has recorded something more exact, such as a tool call."""
         if not self._caller.audited:
             self._identity.audit.allow(self._caller, self._action, f"Holds {listing(self._caller.scopes)}.")
 

@@ -1,86 +1,32 @@
-"""The identity provider: users, and their sessions."""
+"""The identity provider: users, their passwords and their sessions."""
 
 import json
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cache
 
 from argon2 import PasswordHasher
-from argon2.exceptions import VerificationError
+from argon2.exceptions import InvalidHashError, VerificationError
 
-from lib.errors import WorkshopError
+from lib.errors import WorkshopError, valid_unicode
 from lib.identity.audit import AuditLog
 from lib.identity.directory import checked_name
-from lib.identity.errors import NotAuthenticated, SessionEnded
 from lib.identity.tokens import (
     SESSION_KIND,
     SESSION_SECONDS,
     Claims,
     SessionToken,
     SigningKey,
-    digest,
     token_of,
 )
 from lib.state import Database
-from lib.web.site import TooManyRequests
+from lib.web.problems import NotAuthenticated, SessionEnded, TooManyRequests
 
 FREE_ATTEMPTS = 5
 LONGEST_WAIT_SECONDS = 60
 FORGET_AFTER_SECONDS = 900
-
-# OWASP's parameters for Argon2id: 19 MiB, two passes, one lane.
-_HASHER = PasswordHasher(memory_cost=19 * 1024, time_cost=2, parallelism=1)
-
-
-def hash_password(password: str) -> str:
-    return _HASHER.hash(password)
-
-
-def password_matches(password: str, stored: str | None) -> bool:
-    """An unknown user costs a hash too, so that timing does not tell who exists."""
-    try:
-        return _HASHER.verify(stored or _decoy(), password.encode(errors="replace"))
-    except VerificationError:
-        return False
-
-
-@cache
-def _decoy() -> str:
-    return hash_password(secrets.token_hex())
-
-
-class Throttle:
-    """After five wrong passwords for a user, each further try waits twice as long as the last."""
-
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
-        self._lock = threading.Lock()
-        self._failures: dict[str, tuple[int, float]] = {}
-
-    def check(self, user_id: str) -> None:
-        count, latest = self._failures.get(user_id, (0, 0))
-        if count >= FREE_ATTEMPTS:
-            wait = latest + min(2 ** (count - FREE_ATTEMPTS + 1), LONGEST_WAIT_SECONDS) - self._clock()
-            if wait > 0:
-                raise TooManyRequests(f"Too many wrong passwords for {user_id}.", wait)
-
-    def note(self, user_id: str, *, succeeded: bool) -> None:
-        with self._lock:
-            count, _ = self._failures.pop(user_id, (0, 0))
-            if not succeeded:
-                self._failures[user_id] = (count + 1, self._clock())
-
-    def sweep(self) -> None:
-        long_ago = self._clock() - FORGET_AFTER_SECONDS
-        with self._lock:
-            self._failures = {user: seen for user, seen in self._failures.items() if seen[1] > long_ago}
-
-
-NOT_HASHED_YET = ""
-# Stands before the hash of a password that came from `list_passwords`.
-LISTED = "listed:"
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS users (
@@ -90,6 +36,9 @@ CREATE TABLE IF NOT EXISTS sessions (
     session_id TEXT PRIMARY KEY, user_id TEXT NOT NULL, expires_at INTEGER NOT NULL, ended INTEGER NOT NULL
 ) WITHOUT ROWID;
 """
+
+# OWASP's parameters for Argon2id: 19 MiB, two passes, one lane.
+_HASHER = PasswordHasher(memory_cost=19 * 1024, time_cost=2, parallelism=1)
 
 
 class IdentityProvider:
@@ -107,27 +56,23 @@ class IdentityProvider:
         self.clock = clock
         self.key = SigningKey(self.database)
         self._throttle = Throttle(lambda: self.clock())
-        self._listed_passwords: Mapping[str, str] = {}
 
     def add_user(self, user_id: str, password: str, *, name: str = "", roles: Iterable[str] = ()) -> None:
         """Add a user, or replace the one with this id. They have no grants yet."""
         _check_text(user_id, password)
         if not password:
             raise WorkshopError(f"{user_id} needs a password.")
-        self._store_user(user_id, name, roles, hash_password(password))
+        self.store_user(user_id, hash_password(password), name, roles)
 
-    def add_listed_user(self, user_id: str, *, name: str = "", roles: Iterable[str] = ()) -> None:
-        """Like `add_user`, for a user whose password comes from `list_passwords`."""
-        self._store_user(user_id, name, roles, NOT_HASHED_YET)
+    def store_user(self, user_id: str, password_hash: str, name: str, roles: Iterable[str]) -> None:
+        """Like `add_user`, for a password that is hashed already."""
+        roles = [roles] if isinstance(roles, str) else list(roles)
+        user = [checked_name(user_id, "a user"), name or user_id, json.dumps(roles), password_hash]
+        self.database.execute("INSERT OR REPLACE INTO users VALUES (?, ?, ?, ?)", user)
 
-    def list_passwords(self, passwords: Mapping[str, str]) -> None:
-        """Each is hashed at its user's first login. Hashing them all would delay every start.
-
-        An earlier list's hashes are dropped: a quick way to tell what changed is a quick way to guess.
-        """
-        self._listed_passwords = passwords
-        sql = "UPDATE users SET password_hash = ? WHERE password_hash LIKE ?"
-        self.database.execute(sql, [NOT_HASHED_YET, f"{LISTED}%"])
+    def password_hash(self, user_id: str) -> str | None:
+        row = self.database.one("SELECT password_hash FROM users WHERE user_id = ?", [user_id])
+        return row[0] if row else None
 
     def user_ids(self) -> set[str]:
         return {user_id for (user_id,) in self.database.all("SELECT user_id FROM users")}
@@ -142,7 +87,7 @@ class IdentityProvider:
 
     def login(self, user_id: str, password: str) -> SessionToken:
         _check_text(user_id, password)
-        user_id = user_id.strip().lower()[:65].encode(errors="replace").decode()
+        user_id = valid_unicode(user_id.strip().lower()[:65])
         user = self.database.one("SELECT name, roles, password_hash FROM users WHERE user_id = ?", [user_id])
         try:
             self._check_password(user_id, password, user and user[2])
@@ -187,22 +132,9 @@ class IdentityProvider:
         self.database.execute("DELETE FROM sessions WHERE expires_at <= ?", [self.clock()])
         self._throttle.sweep()
 
-    def _store_user(self, user_id: str, name: str, roles: Iterable[str], password_hash: str) -> None:
-        roles = [roles] if isinstance(roles, str) else list(roles)
-        user = [checked_name(user_id, "a user"), name or user_id, json.dumps(roles), password_hash]
-        self.database.execute("INSERT OR REPLACE INTO users VALUES (?, ?, ?, ?)", user)
-
-    def _matches(self, user_id: str, password: str, stored: str | None) -> bool:
-        """Either way it costs one hash, so that timing does not tell who has never logged in."""
-        if stored != NOT_HASHED_YET or not (listed := self._listed_passwords.get(user_id)):
-            return password_matches(password, stored and stored.removeprefix(LISTED))
-        sql = "UPDATE users SET password_hash = ? WHERE user_id = ? AND password_hash = ?"
-        self.database.execute(sql, [LISTED + hash_password(listed), user_id, NOT_HASHED_YET])
-        return secrets.compare_digest(digest(password), digest(listed))
-
     def _check_password(self, user_id: str, password: str, stored: str | None) -> None:
         self._throttle.check(user_id)
-        matches = self._matches(user_id, password, stored)
+        matches = password_matches(password, stored)
         self._throttle.note(user_id, succeeded=matches)
         if not matches:
             raise NotAuthenticated("Wrong user id or password.", code="invalid_grant")
@@ -233,3 +165,47 @@ class IdentityProvider:
 def _check_text(user_id: object, password: object) -> None:
     if not (isinstance(user_id, str) and isinstance(password, str)):
         raise WorkshopError("A user id and a password are text. Put each in quotes.")
+
+
+def hash_password(password: str) -> str:
+    return _HASHER.hash(password)
+
+
+def password_matches(password: str, stored: str | None) -> bool:
+    """Check a password against its hash. With no hash it takes as long, to hide who exists."""
+    try:
+        return _HASHER.verify(stored or _decoy(), password.encode(errors="replace"))
+    except (VerificationError, InvalidHashError):
+        return False
+
+
+@cache
+def _decoy() -> str:
+    return hash_password(secrets.token_hex())
+
+
+class Throttle:
+    """After five wrong passwords for a user, each further try waits twice as long as the last."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._failures: dict[str, tuple[int, float]] = {}
+
+    def check(self, user_id: str) -> None:
+        count, latest = self._failures.get(user_id, (0, 0))
+        if count >= FREE_ATTEMPTS:
+            wait = latest + min(2 ** (count - FREE_ATTEMPTS + 1), LONGEST_WAIT_SECONDS) - self._clock()
+            if wait > 0:
+                raise TooManyRequests(f"Too many wrong passwords for {user_id}.", wait)
+
+    def note(self, user_id: str, *, succeeded: bool) -> None:
+        with self._lock:
+            count, _ = self._failures.pop(user_id, (0, 0))
+            if not succeeded:
+                self._failures[user_id] = (count + 1, self._clock())
+
+    def sweep(self) -> None:
+        long_ago = self._clock() - FORGET_AFTER_SECONDS
+        with self._lock:
+            self._failures = {user: seen for user, seen in self._failures.items() if seen[1] > long_ago}

@@ -3,6 +3,7 @@
 import json
 import tomllib
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -11,15 +12,17 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, 
 from lib.errors import WorkshopError, field_faults
 from lib.identity.directory import AGENT_SCOPE, STREAMS, checked_name, checked_scopes
 from lib.identity.grants import GrantRegistry
-from lib.identity.provider import IdentityProvider
+from lib.identity.provider import IdentityProvider, hash_password, password_matches
 from lib.workspace import Workspace
 
 Name = Annotated[str, AfterValidator(lambda name: checked_name(name, "anything"))]
 ScopeSet = Annotated[frozenset[str], AfterValidator(checked_scopes)]
 
-SCHEMA = (
-    "CREATE TABLE IF NOT EXISTS seeded (fingerprint TEXT NOT NULL, users TEXT NOT NULL, grants TEXT NOT NULL)"
-)
+# What the file said when it was last applied.
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS seeded (fingerprint TEXT NOT NULL, users TEXT NOT NULL, grants TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS seeded_passwords (user_id TEXT PRIMARY KEY, hash TEXT NOT NULL) WITHOUT ROWID;
+"""
 
 
 class LabUser(BaseModel):
@@ -33,12 +36,15 @@ class LabUser(BaseModel):
     projects: dict[Name, ScopeSet] = {}
 
     def grants(self) -> Iterator[tuple[str, str, str]]:
-        """Each as (target, scope, project)."""
-        yield from ((agent, AGENT_SCOPE, "") for agent in self.agents)
-        yield from ((server, scope, "") for server, scopes in self.servers.items() for scope in scopes)
-        yield from (
-            (STREAMS, scope, project) for project, scopes in self.projects.items() for scope in scopes
-        )
+        """Yield each grant as (target, scope, project)."""
+        for agent in self.agents:
+            yield agent, AGENT_SCOPE, ""
+        for server, scopes in self.servers.items():
+            for scope in scopes:
+                yield server, scope, ""
+        for project, scopes in self.projects.items():
+            for scope in scopes:
+                yield STREAMS, scope, project
 
 
 _USERS = TypeAdapter(dict[Name, LabUser])
@@ -55,26 +61,57 @@ def lab_users(file: Path | None = None) -> dict[str, LabUser]:
 
 
 def seed_lab_users(provider: IdentityProvider, grants: GrantRegistry, file: Path | None = None) -> None:
-    """Apply what changed in the file since the last seeding, so that a withdrawn grant stays withdrawn."""
+    """Apply what has changed in the file since the last seeding, and nothing else.
+
+    So a grant that was withdrawn at run time stays withdrawn, and a changed password stays changed.
+    """
     users = lab_users(file)
     database = provider.database
     database.create(SCHEMA)
-    seeded = database.one("SELECT * FROM seeded") or ("", "[]", "[]")
-    fingerprint = json.dumps([(user_id, user.name, user.roles) for user_id, user in users.items()])
-    provider.list_passwords({user_id: user.password for user_id, user in users.items()})
-    before = {tuple(grant) for grant in json.loads(seeded[2])}
-    now = {(user_id, *grant) for user_id, user in users.items() for grant in user.grants()}
+    seeded = database.one("SELECT fingerprint, grants FROM seeded") or ("[]", "[]")
+    old_profiles = {user_id: (name, tuple(roles)) for user_id, name, roles in json.loads(seeded[0])}
+    old_grants = {tuple(grant) for grant in json.loads(seeded[1])}
+    new_grants = {(user_id, *grant) for user_id, user in users.items() for grant in user.grants()}
+
     with database.transaction():
-        if fingerprint != seeded[0]:
-            for user_id, user in users.items():
-                provider.add_listed_user(user_id, name=user.name, roles=user.roles)
-        for user_id in set(json.loads(seeded[1])) - set(users):
+        for user_id, user in users.items():
+            _seed_user(provider, user_id, user, old_profiles.get(user_id))
+        for user_id in old_profiles.keys() - users.keys():
             provider.remove_user(user_id)
-        for user_id, target, scope, project in before - now:
+            database.execute("DELETE FROM seeded_passwords WHERE user_id = ?", [user_id])
+        for user_id, target, scope, project in old_grants - new_grants:
             if scope in grants.scopes(user_id, target, project):
                 grants.withdraw(user_id, target, scope, project)
-        for grant in now - before:
+        for grant in new_grants - old_grants:
             grants.grant(*grant)
+
+        profiles = [(user_id, user.name, user.roles) for user_id, user in users.items()]
+        record = [json.dumps(profiles), json.dumps(list(users)), json.dumps(sorted(new_grants))]
         database.execute("DELETE FROM seeded")
-        record = [fingerprint, json.dumps(list(users)), json.dumps(sorted(now))]
         database.execute("INSERT INTO seeded VALUES (?, ?, ?)", record)
+
+
+def _seed_user(
+    provider: IdentityProvider, user_id: str, user: LabUser, old_profile: tuple[str, tuple[str, ...]] | None
+) -> None:
+    database = provider.database
+    in_use = provider.password_hash(user_id)
+    seeded = database.one("SELECT hash FROM seeded_passwords WHERE user_id = ?", [user_id])
+    if seeded and password_matches(user.password, seeded[0]):
+        if in_use and old_profile != (user.name, user.roles):
+            provider.store_user(user_id, in_use, user.name, user.roles)
+        return
+
+    from_file = _hash_once(user_id, user.password)
+    database.execute("INSERT OR REPLACE INTO seeded_passwords VALUES (?, ?)", [user_id, from_file])
+    # Release 0.1.0 kept no seeded passwords. It stored a plain hash only for one set at run time.
+    if not seeded and old_profile and in_use and in_use.startswith("$argon2"):
+        provider.store_user(user_id, in_use, user.name, user.roles)
+    else:
+        provider.store_user(user_id, from_file, user.name, user.roles)
+
+
+@cache
+def _hash_once(user_id: str, password: str) -> str:
+    """Hash a user's password once in a process, however many stacks it starts. Each hash takes 25 ms."""
+    return hash_password(password)

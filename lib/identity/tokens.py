@@ -1,4 +1,4 @@
-"""API keys and OAuth client secrets: random, stored hashed, each tied to one session and one agent."""
+"""What credentials are made of: redacted strings, the signing key, session tokens, stored secrets."""
 
 import hashlib
 import re
@@ -8,15 +8,29 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jwt
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 
-from lib.identity.errors import NotAuthenticated
 from lib.state import Database
+from lib.web.problems import NotAuthenticated
+
+ALGORITHM = "ES256"
+MAX_TOKEN_LENGTH = 8192
+SESSION_KIND = "session+jwt"
+SESSION_SECONDS = 3600
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS agent_secrets (
+    digest TEXT PRIMARY KEY, scheme TEXT NOT NULL, user_id TEXT NOT NULL, session_id TEXT NOT NULL,
+    agent_id TEXT NOT NULL
+) WITHOUT ROWID;
+"""
+
+Claims = Mapping[str, Any]
 
 _JWT_OR_API_KEY = re.compile(
     r"(?<![\w-])(?:eyJ[\w-]++\.[\w-]++\.[\w-]*+|sk\.[\w-]++\.[\w-]++\.[\w-]++)", re.ASCII
@@ -48,18 +62,12 @@ def new_secret() -> Credential:
 
 
 def digest(secret: str) -> str:
-    """What we store for a random secret. Unlike a password it cannot be guessed, so SHA-256 will do."""
+    """Hash a random secret for storage. Unlike a password it cannot be guessed, so SHA-256 will do."""
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-ALGORITHM = "ES256"
-MAX_TOKEN_LENGTH = 8192
-
-Claims = Mapping[str, Any]
-
-
 class SigningKey:
-    """Made at first start and kept in the database."""
+    """The one key that signs every token. It is made at first start, and kept in the database."""
 
     def __init__(self, database: Database) -> None:
         database.create("CREATE TABLE IF NOT EXISTS signing_key (pem BLOB NOT NULL)")
@@ -79,7 +87,7 @@ class SigningKey:
         return {"keys": [{**key, "kid": self.id, "use": "sig", "alg": ALGORITHM}]}
 
     def sign(self, kind: str, claims: dict[str, Any]) -> Credential:
-        """`kind` goes in the `typ` header, so that one kind of token never passes for another."""
+        """Make a JWT. `kind` goes in its `typ` header, so that one kind never passes for another."""
         return Credential(jwt.encode(claims, self.private, ALGORITHM, headers={"typ": kind, "kid": self.id}))
 
     def _read(self, token: str) -> tuple[str, Claims]:
@@ -112,10 +120,6 @@ def _new_pem() -> bytes:
     )
 
 
-SESSION_KIND = "session+jwt"
-SESSION_SECONDS = 3600
-
-
 @dataclass(frozen=True)
 class SessionToken:
     """Proof of who logged in. Only `token` counts: the other fields are a readable copy of its claims."""
@@ -128,7 +132,7 @@ class SessionToken:
     token: Credential
 
     @classmethod
-    def of(cls, token: str, claims: Claims) -> "SessionToken":
+    def of(cls, token: str, claims: Claims) -> Self:
         expires_at = datetime.fromtimestamp(claims["exp"], UTC)
         roles = tuple(claims["roles"])
         return cls(claims["sub"], claims["name"], roles, claims["sid"], expires_at, Credential(token))
@@ -144,14 +148,6 @@ def token_of(session: SessionToken | str) -> str:
     raise NotAuthenticated(f"This session is {what}. Pass the SessionToken that login returned.")
 
 
-SCHEMA = """
-CREATE TABLE IF NOT EXISTS agent_secrets (
-    digest TEXT PRIMARY KEY, scheme TEXT NOT NULL, user_id TEXT NOT NULL, session_id TEXT NOT NULL,
-    agent_id TEXT NOT NULL
-) WITHOUT ROWID;
-"""
-
-
 class Holder(NamedTuple):
     user_id: str
     session_id: str
@@ -159,6 +155,8 @@ class Holder(NamedTuple):
 
 
 class AgentSecrets:
+    """API keys and OAuth client secrets: stored hashed, each tied to one session and one agent."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         database.create(SCHEMA)
@@ -168,7 +166,7 @@ class AgentSecrets:
         self._database.execute("INSERT INTO agent_secrets VALUES (?, ?, ?, ?, ?)", row)
 
     def holder(self, scheme: str, secret: str) -> Holder | None:
-        """The whole secret is hashed, readable parts and all, so editing any part makes it unknown."""
+        """Find whose secret this is. All of it is hashed, so editing a readable part makes it unknown."""
         sql = "SELECT user_id, session_id, agent_id FROM agent_secrets WHERE digest = ? AND scheme = ?"
         row = self._database.one(sql, [digest(secret), scheme])
         return Holder(*row) if row else None

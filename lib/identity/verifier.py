@@ -3,10 +3,10 @@
 from lib.errors import listing
 from lib.identity.caller import Caller
 from lib.identity.directory import AGENT_SCOPE, STREAMS, Directory, Scheme
-from lib.identity.errors import AccessDenied, NotAuthenticated, Refused
 from lib.identity.grants import GrantRegistry
 from lib.identity.provider import IdentityProvider
 from lib.identity.tokens import SESSION_KIND, AgentSecrets, Claims, Credential
+from lib.web.problems import AccessDenied, NotAuthenticated, Refused
 
 ACCESS_KIND = "at+jwt"
 

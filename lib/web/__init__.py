@@ -1,1 +1,1 @@
-"""HTTP plumbing: ports, threads and limits. It knows nothing of agents or identity."""
+"""HTTP plumbing: ports, threads, limits and errors. It knows nothing of agents or tokens."""

@@ -1,6 +1,8 @@
 """Refusals over HTTP, all in OAuth's shape: `{"error": ..., "error_description": ...}`."""
 
-from collections.abc import Mapping
+import math
+import time
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -16,7 +18,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class Problem(WorkshopError):
-    """Raise it anywhere under a `Site`, and it becomes the response."""
+    """An HTTP error. Raise it anywhere under a `Site`, and it becomes the response."""
 
     status = 400
     code = "invalid_request"
@@ -37,6 +39,63 @@ class Problem(WorkshopError):
     def response(self) -> JSONResponse:
         reason = valid_unicode(str(self))
         return JSONResponse({"error": self.code, "error_description": reason}, self.status, self.headers)
+
+
+class Refused(Problem):
+    """A refusal, with the user and the acting agent when the credential proved who they are."""
+
+    user_id: str | None = None
+    actor: str | None = None
+
+    def about(self, user_id: str | None, actor: str | None = None) -> "Refused":
+        self.user_id, self.actor = user_id, actor
+        return self
+
+
+class NotAuthenticated(Refused):
+    """We do not know who this is."""
+
+    status = 401
+    code = "invalid_token"
+
+
+class SessionEnded(NotAuthenticated):
+    """We knew who this was. No renewal helps: they must log in again."""
+
+
+class AccessDenied(Refused):
+    """We know who this is, and they may not."""
+
+    status = 403
+    code = "insufficient_scope"
+
+
+class TooManyRequests(Problem):
+    status = 429
+    code = "too_many_requests"
+
+    def __init__(self, reason: str, wait: float = 1) -> None:
+        seconds = math.ceil(wait)
+        super().__init__(f"{reason} Try again in {seconds} s.", headers={"Retry-After": str(seconds)})
+
+
+class RateLimit:
+    """A token bucket for each key: `per_second` on average, and two seconds' worth at once."""
+
+    def __init__(self, per_second: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._rate = per_second
+        self._burst = max(1, 2 * per_second)
+        self._clock = clock
+        self._buckets: dict[str, tuple[float, float]] = {}
+
+    def spend(self, key: str) -> None:
+        now = self._clock()
+        tokens, then = self._buckets.get(key, (self._burst, now))
+        tokens = min(self._burst, tokens + (now - then) * self._rate)
+        if tokens < 1:
+            reason = f"More than {self._rate:g} requests a second came from {key}."
+            raise TooManyRequests(reason, (1 - tokens) / self._rate)
+        self._buckets[key] = (tokens - 1, now)
 
 
 async def read_json(request: Request, model: type[Model]) -> Model:

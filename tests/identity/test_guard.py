@@ -6,7 +6,7 @@ from starlette.responses import StreamingResponse
 
 from lib.identity import Target
 from lib.identity.client import bearer
-from lib.web.site import RateLimit
+from lib.web.problems import RateLimit
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from lib.identity import (
 )
 from lib.identity.client import claims_of
 from lib.identity.provider import FREE_ATTEMPTS
-from lib.web.site import TooManyRequests
+from lib.web.problems import TooManyRequests
 
 
 def test_the_public_classes_work_without_a_stack():

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from lib.errors import WorkshopError
@@ -74,13 +76,10 @@ def test_a_wrong_first_try_is_refused_and_does_not_become_the_password(seed, fir
     assert provider.login("ana", "one").user_id == "ana"
 
 
-def test_a_user_who_never_logged_in_can_after_a_restart_but_not_without_the_file(seed, tmp_path):
-    provider, grants = seed(ANA)
-    restarted = IdentityProvider(provider.database)
-    for password in ("", "one"):
-        with pytest.raises(NotAuthenticated):
-            restarted.login("ana", password)
-    seed_lab_users(restarted, grants, tmp_path / "users.toml")
+def test_a_user_who_never_logged_in_can_after_a_restart(seed):
+    restarted = IdentityProvider(seed(ANA)[0].database)
+    with pytest.raises(NotAuthenticated):
+        restarted.login("ana", "")
     assert restarted.login("ana", "one").user_id == "ana"
 
 
@@ -104,10 +103,11 @@ def test_a_faulty_file_is_named_with_its_fault(tmp_path, text, cause):
         lab_users(tmp_path / "users.toml")
 
 
-def test_what_seeding_stores_does_not_depend_on_the_passwords(seed):
+def test_what_seeding_stores_depends_on_a_password_only_through_argon2(seed):
     def stored(text):
         database = seed(text)[0].database
-        return database.all("SELECT * FROM seeded"), database.all("SELECT * FROM users")
+        rows = [database.all(f"SELECT * FROM {table}") for table in ("seeded", "seeded_passwords", "users")]
+        return re.sub(r"\$argon2id\$[^']+", "", repr(rows))
 
     assert stored(ANA) == stored(ANA.replace("one", "two"))
 

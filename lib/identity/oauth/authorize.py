@@ -7,23 +7,22 @@ import json
 import math
 import re
 import secrets
+from collections.abc import Awaitable, Callable
 from dataclasses import astuple, dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
-from jinja2 import Environment, Template
+from jinja2 import Environment, FileSystemLoader
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from lib.errors import listing
+from lib.identity import Identity
 from lib.identity.directory import BadName, Directory, Scheme, Target, checked_scopes
-from lib.identity.errors import AccessDenied
 from lib.identity.guard import STRANGERS
-from lib.identity.layer import Identity
 from lib.identity.oauth.clients import (
-    METHOD,
+    NO_STORE,
     Client,
     Clients,
     Form,
@@ -35,79 +34,14 @@ from lib.identity.oauth.clients import (
     with_parameters,
 )
 from lib.identity.provider import IdentityProvider
-from lib.identity.routes import NO_STORE, SessionRoutes
 from lib.identity.tokens import SESSION_SECONDS, Credential, SessionToken, digest, new_secret
-from lib.web.problems import Problem
+from lib.web.problems import AccessDenied, Problem
 
-
-def challenge_in(form: Form) -> str:
-    challenge = form.get("code_challenge", "")
-    if form.get("code_challenge_method") != METHOD or not re.fullmatch(r"[\w-]{43}", challenge, re.ASCII):
-        raise Problem(f"PKCE is required: send a code_challenge, with code_challenge_method={METHOD}.")
-    return challenge
-
-
-def proves(verifier: str, challenge: str) -> bool:
-    if not re.fullmatch(r"[\w.~-]{43,128}", verifier, re.ASCII):
-        return False
-    hashed = hashlib.sha256(verifier.encode()).digest()
-    return base64.urlsafe_b64encode(hashed).decode().rstrip("=") == challenge
-
-
+ACTION = "authorize client"
+COOKIE = "workshop_browser"
+PKCE_METHOD = "S256"
 # Some clients add these out of habit. They name no right here.
 OPENID_SCOPES = frozenset({"openid", "profile", "email", "offline_access"})
-
-
-@dataclass(frozen=True)
-class WayBack:
-    """A redirect URI that the client has registered, and what every answer sent there carries."""
-
-    uri: str
-    state: str | None
-    issuer: str
-
-    @classmethod
-    def read(cls, form: Form, client: Client, issuer: str) -> "WayBack":
-        uri = form["redirect_uri"]
-        if not any(matches(registered, uri) for registered in client.redirect_uris):
-            raise Problem("The redirect_uri is not one that this client registered.")
-        return cls(uri, form.get("state"), issuer)
-
-    def url(self, **answer: str) -> str:
-        """`iss` tells a client of several servers which one is answering (RFC 9207)."""
-        state = {"state": self.state} if self.state else {}
-        return with_parameters(self.uri, {**answer, **state, "iss": self.issuer})
-
-
-@dataclass(frozen=True)
-class AuthorizationRequest:
-    client: Client
-    back: WayBack
-    target: Target
-    scopes: frozenset[str]
-    code_challenge: str
-
-    @classmethod
-    def read(cls, form: Form, client: Client, back: WayBack, directory: Directory) -> "AuthorizationRequest":
-        if form["response_type"] != "code":
-            raise Problem("The response_type must be 'code'.", code="unsupported_response_type")
-        challenge = challenge_in(form)
-        target = directory.at(form.get("resource", ""))
-        if target.scheme is Scheme.API_KEY:
-            raise Problem(f"{target.name} takes an API key: POST /agent-credentials.", code="invalid_target")
-        return cls(client, back, target, scopes_in(form), challenge)
-
-
-def scopes_in(form: Form) -> frozenset[str]:
-    """Naming none asks for all that there is."""
-    try:
-        return checked_scopes(form.get("scope", "")) - OPENID_SCOPES
-    except BadName:
-        raise Problem(
-            "Write scopes like 'revenue:read', with spaces between.", code="invalid_scope"
-        ) from None
-
-
 CODE_SECONDS = 60
 
 SCHEMA = """
@@ -118,6 +52,88 @@ CREATE TABLE IF NOT EXISTS oauth_tickets (
 """
 
 Kind = Literal["code", "refresh token"]
+
+# No form-action: browsers apply it to the redirects after the form too, and those are the client's.
+POLICY = "default-src 'none'; style-src 'nonce-{nonce}'; base-uri 'none'; frame-ancestors 'none'"
+HEADERS = {
+    **NO_STORE,
+    "X-Frame-Options": "DENY",
+    "X-Content-Type-Options": "nosniff",
+    # Under no-referrer, a browser would post our own form with `Origin: null`.
+    "Referrer-Policy": "same-origin",
+}
+
+_PAGES = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
+_PAGES.globals.update(destination=destination, is_local=is_local)
+
+
+def challenge_in(form: Form) -> str:
+    """Read the PKCE challenge (RFC 7636), by which only the program that asked for a code can redeem it."""
+    challenge = form.get("code_challenge", "")
+    if form.get("code_challenge_method") != PKCE_METHOD or not re.fullmatch(
+        r"[\w-]{43}", challenge, re.ASCII
+    ):
+        raise Problem(f"PKCE is required: send a code_challenge, with code_challenge_method={PKCE_METHOD}.")
+    return challenge
+
+
+def proves(verifier: str, challenge: str) -> bool:
+    if not re.fullmatch(r"[\w.~-]{43,128}", verifier, re.ASCII):
+        return False
+    hashed = hashlib.sha256(verifier.encode()).digest()
+    return base64.urlsafe_b64encode(hashed).decode().rstrip("=") == challenge
+
+
+@dataclass(frozen=True)
+class Callback:
+    """A redirect URI that the client has registered, and what every answer sent there carries."""
+
+    uri: str
+    state: str | None
+    issuer: str
+
+    @classmethod
+    def read(cls, form: Form, client: Client, issuer: str) -> Self:
+        uri = form["redirect_uri"]
+        if not any(matches(registered, uri) for registered in client.redirect_uris):
+            raise Problem("The redirect_uri is not one that this client registered.")
+        return cls(uri, form.get("state"), issuer)
+
+    def url(self, **answer: str) -> str:
+        """Put an answer into the URI. `iss` tells a client which server is answering (RFC 9207)."""
+        state = {"state": self.state} if self.state else {}
+        return with_parameters(self.uri, {**answer, **state, "iss": self.issuer})
+
+
+@dataclass(frozen=True)
+class AuthorizationRequest:
+    """What a client asks for in the URL that it opens in the user's browser."""
+
+    client: Client
+    back: Callback
+    target: Target
+    scopes: frozenset[str]
+    code_challenge: str
+
+    @classmethod
+    def read(cls, form: Form, client: Client, back: Callback, directory: Directory) -> Self:
+        if form["response_type"] != "code":
+            raise Problem("The response_type must be 'code'.", code="unsupported_response_type")
+        challenge = challenge_in(form)
+        target = directory.at(form.get("resource", ""))
+        if target.scheme is Scheme.API_KEY:
+            raise Problem(f"{target.name} takes an API key: POST /agent-credentials.", code="invalid_target")
+        return cls(client, back, target, scopes_in(form), challenge)
+
+
+def scopes_in(form: Form) -> frozenset[str]:
+    """Read the scopes that a client asks for. Naming none asks for all that there is."""
+    try:
+        return checked_scopes(form.get("scope", "")) - OPENID_SCOPES
+    except BadName:
+        raise Problem(
+            "Write scopes like 'revenue:read', with spaces between.", code="invalid_scope"
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -142,6 +158,8 @@ class Ticket(NamedTuple):
 
 
 class Tickets:
+    """Authorization codes and refresh tokens. Both are tickets: random, stored hashed, good for one use."""
+
     def __init__(self, provider: IdentityProvider) -> None:
         self._provider = provider
         self._database = provider.database
@@ -163,7 +181,7 @@ class Tickets:
         return None
 
     def sweep(self) -> None:
-        """A spent ticket stays as long as its session, so that its return is noticed."""
+        """Delete the tickets of expired sessions. Until then a spent one stays, to notice its reuse."""
         self._database.execute(
             "DELETE FROM oauth_tickets WHERE session_id NOT IN (SELECT session_id FROM sessions)"
         )
@@ -175,10 +193,9 @@ class Tickets:
         return secret
 
 
-COOKIE = "workshop_browser"
-
-
 class Csrf:
+    """Proof that a posted form is one that we served, to this browser, for this very request."""
+
     def __init__(self) -> None:
         self._key = secrets.token_bytes()
 
@@ -195,7 +212,7 @@ class Csrf:
         response.set_cookie(COOKIE, browser, path=request.url.path, httponly=True, samesite="lax")
 
     def check(self, request: Request, token: str) -> None:
-        """Cookies ignore ports, so only `Origin` tells us from another page on this machine."""
+        """Refuse a forged form. Cookies ignore ports, so only `Origin` tells us from other local pages."""
         from_here = request.headers.get("origin") in (None, issuer_of(request))
         expected = self.token(self.browser_of(request), request)
         if not from_here or not hmac.compare_digest(token.encode(), expected.encode()):
@@ -204,50 +221,33 @@ class Csrf:
             )
 
 
-# No form-action: browsers apply it to the redirects after the form too, and those are the client's.
-POLICY = "default-src 'none'; style-src 'nonce-{nonce}'; base-uri 'none'; frame-ancestors 'none'"
-HEADERS = {
-    **NO_STORE,
-    "X-Frame-Options": "DENY",
-    "X-Content-Type-Options": "nosniff",
-    # Under no-referrer, a browser would post our own form with `Origin: null`.
-    "Referrer-Policy": "same-origin",
-}
-
-
-class Page:
-    def render(self, problem: Problem | None, **values: Any) -> HTMLResponse:
-        nonce = secrets.token_hex(16)
-        html = self._template.render(problem=problem, nonce=nonce, **values)
-        headers = {**HEADERS, "Content-Security-Policy": POLICY.format(nonce=nonce)}
-        if not problem:
-            return HTMLResponse(html, headers=headers)
-        # A 401 promises HTTP authentication, and this is a form.
-        return HTMLResponse(html, 400 if problem.status == 401 else problem.status, headers | problem.headers)
-
-    @cached_property
-    def _template(self) -> Template:
-
-        source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-        return Environment(autoescape=True).from_string(
-            source, {"destination": destination, "is_local": is_local}
-        )
-
-
-ACTION = "authorize client"
+def render_page(template: str, problem: Problem | None = None, **values: Any) -> HTMLResponse:
+    """Render one of this folder's pages. It runs no script, and all that it is given stays text."""
+    nonce = secrets.token_hex(16)
+    html = _PAGES.get_template(template).render(problem=problem, nonce=nonce, **values)
+    headers = {**HEADERS, "Content-Security-Policy": POLICY.format(nonce=nonce)}
+    if not problem:
+        return HTMLResponse(html, headers=headers)
+    # A 401 promises HTTP authentication, and this is a form.
+    return HTMLResponse(html, 400 if problem.status == 401 else problem.status, headers | problem.headers)
 
 
 class Consent:
+    """The login page: the user logs in, and allows or denies what a client asks."""
+
     def __init__(
-        self, identity: Identity, sessions: SessionRoutes, clients: Clients, tickets: Tickets
+        self,
+        identity: Identity,
+        log_in: Callable[[str, str], Awaitable[SessionToken]],
+        clients: Clients,
+        tickets: Tickets,
     ) -> None:
         self._identity = identity
         self._audit = identity.audit
-        self._sessions = sessions
+        self._log_in = log_in
         self._clients = clients
         self._tickets = tickets
         self._csrf = Csrf()
-        self._page = Page()
         self.routes = [Route("/oauth/authorize", self._authorize, methods=["GET", "POST"])]
 
     async def _authorize(self, request: Request) -> Response:
@@ -256,7 +256,7 @@ class Consent:
         try:
             query = Form.parse(request.url.query)
             client = self._clients.get(query["client_id"])
-            back = WayBack.read(query, client, issuer_of(request))
+            back = Callback.read(query, client, issuer_of(request))
             asked = AuthorizationRequest.read(query, client, back, self._identity.directory)
         except Problem as problem:
             return self._turn_away(problem, back)
@@ -268,17 +268,18 @@ class Consent:
         except Problem as problem:
             return self._ask(request, asked, problem, form.get("user_id", ""))
 
-    def _turn_away(self, problem: Problem, back: WayBack | None) -> Response:
-        """Anyone can register any site, so only a click sends the user off this machine (RFC 9700, 4.11)."""
+    def _turn_away(self, problem: Problem, back: Callback | None) -> Response:
+        """Refuse a faulty link. Only a click sends the user off this machine (RFC 9700, 4.11)."""
         self._audit.record(False, None, "identity", ACTION, str(problem))
         link = back.url(error=problem.code, error_description=str(problem)) if back else None
-        return _redirect(link) if link and is_local(link) else self._page.render(problem, link=link)
+        return _redirect(link) if link and is_local(link) else render_page("page.html", problem, link=link)
 
     def _ask(
         self, request: Request, asked: AuthorizationRequest, problem: Problem | None = None, user_id: str = ""
     ) -> Response:
         browser = self._csrf.browser_of(request)
-        response = self._page.render(
+        response = render_page(
+            "page.html",
             problem,
             asked=asked,
             minutes=SESSION_SECONDS // 60,
@@ -296,7 +297,7 @@ class Consent:
         if form["decision"] != "allow":
             self._audit.record(False, None, asked.target.name, ACTION, f"The user denied {asked.client}.")
             return asked.back.url(error="access_denied", error_description="The user denied the request.")
-        session = await self._sessions.open_session(form.get("user_id", ""), form.get("password", ""))
+        session = await self._log_in(form.get("user_id", ""), form.get("password", ""))
         try:
             with self._audit.refusals(asked.target.name, ACTION):
                 return asked.back.url(code=self._approve(asked, session))
@@ -307,7 +308,8 @@ class Consent:
     def _approve(self, asked: AuthorizationRequest, session: SessionToken) -> str:
         client, target, user_id = asked.client, asked.target.name, session.user_id
         held = self._identity.grants.require(user_id, target)
-        if not (scopes := held & (asked.scopes or held)):
+        scopes = held & asked.scopes if asked.scopes else held
+        if not scopes:
             reason = f"{user_id} holds none of these scopes on {target}. The grants cover: {listing(held)}."
             raise AccessDenied(reason).about(user_id)
         scope, uri = " ".join(sorted(scopes)), asked.back.uri
@@ -321,5 +323,5 @@ class Consent:
 
 
 def _redirect(url: str) -> Response:
-    """After a 307, the browser would post the password to the client."""
+    """Redirect with a 303. After a 307, the browser would post the password to the client."""
     return RedirectResponse(url, 303, NO_STORE)

@@ -1,12 +1,11 @@
-"""The outside programs that have registered. Registering gives a name, and no rights."""
+"""OAuth clients: the forms that they send, their redirect URIs, and how they register."""
 
 import base64
 import json
 import re
 import secrets
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Self
 from urllib.parse import parse_qsl, unquote_plus, urlencode, urlsplit
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
@@ -16,25 +15,59 @@ from starlette.routing import Route
 
 from lib.errors import field_faults, listing
 from lib.identity.audit import AuditLog
-from lib.identity.errors import NotAuthenticated, Refused
-from lib.identity.guard import RESOURCE_METADATA
-from lib.identity.layer import Identity
 from lib.identity.provider import IdentityProvider
-from lib.identity.routes import NO_STORE
 from lib.identity.tokens import digest, new_secret
 from lib.web.loopback import is_loopback
-from lib.web.problems import Problem
-from lib.web.site import RateLimit, TooManyRequests
+from lib.web.problems import NotAuthenticated, Problem, RateLimit, Refused, TooManyRequests
 
-METHOD = "S256"
+NO_STORE = {"Cache-Control": "no-store", "Pragma": "no-cache"}
 MAX_PARAMETERS = 50
+
+MAX_BYTES = 32 * 1024
+MAX_NAME_LENGTH = 200
+MAX_REDIRECT_URIS = 10
+REGISTRATIONS_PER_SECOND = 25
+AUTH_METHODS = ("none", "client_secret_basic", "client_secret_post")
+MAX_CLIENTS = 1000
+DAY = 24 * 3600
+UNAPPROVED_SECONDS = DAY
+IDLE_SECONDS = 90 * DAY
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS oauth_clients (
+    client_id TEXT PRIMARY KEY, name TEXT NOT NULL, redirect_uris TEXT NOT NULL, secret_digest TEXT,
+    approved INTEGER NOT NULL, expires_at REAL NOT NULL
+);
+"""
+
+MAX_URI_LENGTH = 2000
+WEB_SCHEMES = ("http", "https")
+BROWSER_SCHEMES = frozenset(
+    {
+        "about",
+        "blob",
+        "data",
+        "file",
+        "filesystem",
+        "ftp",
+        "javascript",
+        "vbscript",
+        "view-source",
+        "ws",
+        "wss",
+    }
+)
+
+# Narrower than RFC 3986, so that Python and a browser cannot read different hosts out of one URI.
+_URI = re.compile(r"[a-z][a-z0-9+.-]*:/[\w.~:/?@!$&'()*+,;=%\[\]-]*", re.ASCII | re.IGNORECASE)
+_HOST_AND_PORT = re.compile(r"([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?", re.ASCII)
 
 
 class Form(dict[str, str]):
     """OAuth parameters. Indexing one that is absent refuses the request."""
 
     @classmethod
-    def parse(cls, encoded: str) -> "Form":
+    def parse(cls, encoded: str) -> Self:
         try:
             pairs = parse_qsl(encoded, max_num_fields=MAX_PARAMETERS)
         except ValueError:
@@ -63,30 +96,13 @@ async def read_form(request: Request) -> Form:
     return form
 
 
-MAX_URI_LENGTH = 2000
-WEB_SCHEMES = ("http", "https")
-BROWSER_SCHEMES = frozenset(
-    {
-        "about",
-        "blob",
-        "data",
-        "file",
-        "filesystem",
-        "ftp",
-        "javascript",
-        "vbscript",
-        "view-source",
-        "ws",
-        "wss",
-    }
-)
-
-# Narrower than RFC 3986, so that Python and a browser cannot read different hosts out of one URI.
-_URI = re.compile(r"[a-z][a-z0-9+.-]*:/[\w.~:/?@!$&'()*+,;=%\[\]-]*", re.ASCII | re.IGNORECASE)
-_HOST_AND_PORT = re.compile(r"([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?", re.ASCII)
+def issuer_of(request: Request) -> str:
+    """Our URL as this client spells it. Clients compare it letter for letter, and `localhost` is fine too."""
+    return str(request.base_url).rstrip("/")
 
 
 def checked_redirect(uri: str) -> str:
+    """Refuse a URI to which no browser should be sent with an authorization code (RFC 8252)."""
     if len(uri) > MAX_URI_LENGTH or not _URI.fullmatch(uri):
         raise ValueError(f"Give an absolute URI of up to {MAX_URI_LENGTH} ASCII characters, with no fragment")
     parts = urlsplit(uri)
@@ -121,20 +137,6 @@ def with_parameters(uri: str, parameters: dict[str, str]) -> str:
     return f"{uri}{'&' if '?' in uri else '?'}{urlencode(parameters)}"
 
 
-AUTH_METHODS = ("none", "client_secret_basic", "client_secret_post")
-MAX_CLIENTS = 1000
-DAY = 24 * 3600
-UNAPPROVED_SECONDS = DAY
-IDLE_SECONDS = 90 * DAY
-
-SCHEMA = """
-CREATE TABLE IF NOT EXISTS oauth_clients (
-    client_id TEXT PRIMARY KEY, name TEXT NOT NULL, redirect_uris TEXT NOT NULL, secret_digest TEXT,
-    approved INTEGER NOT NULL, expires_at REAL NOT NULL
-);
-"""
-
-
 @dataclass(frozen=True)
 class Client:
     client_id: str
@@ -147,6 +149,8 @@ class Client:
 
 
 class Clients:
+    """The outside programs that have registered. Registering gives a name, and no rights."""
+
     def __init__(self, provider: IdentityProvider) -> None:
         self._provider = provider
         self._database = provider.database
@@ -165,7 +169,8 @@ class Clients:
 
     def get(self, client_id: str) -> Client:
         sql = "SELECT name, redirect_uris, secret_digest FROM oauth_clients WHERE client_id = ?"
-        if not (row := self._database.one(sql, [client_id])):
+        row = self._database.one(sql, [client_id])
+        if not row:
             raise NotAuthenticated(
                 "This client is not registered here. Clear its saved login, and connect again.",
                 code="invalid_client",
@@ -188,7 +193,7 @@ class Clients:
         self._database.execute("DELETE FROM oauth_clients WHERE expires_at <= ?", [self._provider.clock()])
 
     def _make_room(self) -> None:
-        """Anyone may register, so a flood must neither lock newcomers out nor push approved clients out."""
+        """Drop the oldest unapproved client, so that a flood locks out neither new nor approved ones."""
         if self._database.one("SELECT count(*) FROM oauth_clients")[0] < MAX_CLIENTS:
             return
         oldest = "SELECT min(rowid) FROM oauth_clients WHERE NOT approved"
@@ -196,12 +201,6 @@ class Clients:
             soonest = self._database.one("SELECT min(expires_at) FROM oauth_clients")[0]
             reason = f"This stack has {MAX_CLIENTS} approved clients, which is its limit."
             raise TooManyRequests(reason, max(1, soonest - self._provider.clock()))
-
-
-MAX_BYTES = 32 * 1024
-MAX_NAME_LENGTH = 200
-MAX_REDIRECT_URIS = 10
-PER_SECOND = 25
 
 
 class Metadata(BaseModel):
@@ -215,10 +214,12 @@ class Metadata(BaseModel):
 
 
 class Registration:
+    """`/oauth/register`: a client introduces itself (RFC 7591)."""
+
     def __init__(self, audit: AuditLog, clients: Clients) -> None:
         self._audit = audit
         self._clients = clients
-        self._rate = RateLimit(PER_SECOND)
+        self._rate = RateLimit(REGISTRATIONS_PER_SECOND)
         self.routes = [Route("/oauth/register", self._register, methods=["POST"])]
 
     async def _register(self, request: Request) -> Response:
@@ -230,15 +231,16 @@ class Registration:
         secret = None if method == "none" else new_secret()
         client = self._clients.add(_visible(asked.client_name or ""), asked.redirect_uris, secret)
         self._audit.record(True, None, "identity", "register client", f"Registered {client}.")
-        answer = {
+        answer: dict[str, object] = {
             "client_id": client.client_id,
             "client_name": client.name,
             "redirect_uris": client.redirect_uris,
             "token_endpoint_auth_method": method,
             "grant_types": ["authorization_code", "refresh_token"],
             "response_types": ["code"],
-            **({"client_secret": secret, "client_secret_expires_at": 0} if secret else {}),
         }
+        if secret:
+            answer |= {"client_secret": secret, "client_secret_expires_at": 0}
         return JSONResponse(answer, 201, NO_STORE)
 
 
@@ -259,60 +261,5 @@ def _read(body: bytes) -> Metadata:
 
 
 def _visible(name: str) -> str:
-    """Control characters could turn the text around the name backwards, or forge a line in a log."""
+    """Drop control characters, which could reverse the text around a name or forge a line in a log."""
     return "".join(filter(str.isprintable, " ".join(name.split()))).strip() or "Unnamed client"
-
-
-def issuer_of(request: Request) -> str:
-    """Our URL as this client spells it. Clients compare it letter for letter, and `localhost` is fine too."""
-    return str(request.base_url).rstrip("/")
-
-
-class Discovery:
-    def __init__(self, identity: Identity, grant_types: Iterable[str]) -> None:
-        self._identity = identity
-        self._grant_types = list(grant_types)
-        self.routes = [
-            Route("/.well-known/oauth-authorization-server", self._server),
-            Route(RESOURCE_METADATA + "/{path:path}", self._resource),
-            Route("/oauth/jwks", self._keys),
-        ]
-
-    async def _server(self, request: Request) -> Response:
-        issuer = issuer_of(request)
-        return JSONResponse(
-            {
-                "issuer": issuer,
-                "authorization_endpoint": f"{issuer}/oauth/authorize",
-                "registration_endpoint": f"{issuer}/oauth/register",
-                "revocation_endpoint": f"{issuer}/oauth/revoke",
-                "token_endpoint": f"{issuer}/oauth/token",
-                "jwks_uri": f"{issuer}/oauth/jwks",
-                "grant_types_supported": self._grant_types,
-                "token_endpoint_auth_methods_supported": AUTH_METHODS,
-                "revocation_endpoint_auth_methods_supported": AUTH_METHODS,
-                "response_types_supported": ["code"],
-                "response_modes_supported": ["query"],
-                "code_challenge_methods_supported": [METHOD],
-                "authorization_response_iss_parameter_supported": True,
-            }
-        )
-
-    async def _resource(self, request: Request) -> Response:
-        """It lists no scopes: a client then names none, and gets what its user holds."""
-        issuer = issuer_of(request)
-        try:
-            target = self._identity.directory.at(f"{issuer}/{request.path_params['path']}")
-        except Problem as unknown:
-            raise Problem(str(unknown), status=404, code="not_found") from None
-        return JSONResponse(
-            {
-                "resource": issuer + target.path,
-                "resource_name": target.name,
-                "authorization_servers": [issuer],
-                "bearer_methods_supported": ["header"],
-            }
-        )
-
-    async def _keys(self, request: Request) -> Response:
-        return JSONResponse(self._identity.provider.key.jwks)

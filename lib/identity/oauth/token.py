@@ -1,4 +1,4 @@
-"""`/oauth/revoke`: giving up a refresh token, an access token, an API key or a session (RFC 7009)."""
+"""The endpoints at which a client gets a token, and gives one up."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,21 +8,23 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from lib.errors import listing
+from lib.identity import Identity
 from lib.identity.client import ACCESS_TOKEN_TYPE, JWT_TYPE, TOKEN_EXCHANGE
 from lib.identity.directory import BadName, Scheme
-from lib.identity.errors import AccessDenied, NotAuthenticated, Refused
-from lib.identity.layer import Identity
 from lib.identity.oauth.authorize import Approval, Kind, Ticket, Tickets, proves, scopes_in
-from lib.identity.oauth.clients import Clients, Form, read_form
-from lib.identity.routes import NO_STORE
+from lib.identity.oauth.clients import NO_STORE, Clients, Form, read_form
 from lib.identity.tokens import SESSION_KIND, AgentSecrets
 from lib.identity.verifier import ACCESS_KIND
-from lib.web.problems import Problem
+from lib.web.problems import AccessDenied, NotAuthenticated, Problem, Refused
+
+REVOKE = "revoke token"
 
 Grant = Callable[[Form], dict[str, Any]]
 
 
 class TokenEndpoint:
+    """`/oauth/token`: each grant type is one way to prove a right to a token."""
+
     def __init__(self, identity: Identity) -> None:
         self._identity = identity
         self.grant_types: dict[str, Grant] = {
@@ -44,7 +46,8 @@ class TokenEndpoint:
     async def _token(self, request: Request) -> Response:
         self._identity.rate.spend("clients of the token endpoint")
         form = await read_form(request)
-        if not (grant := self.grant_types.get(form["grant_type"])):
+        grant = self.grant_types.get(form["grant_type"])
+        if not grant:
             raise Problem(f"The grant types are: {listing(self.grant_types)}.", code="unsupported_grant_type")
         try:
             return JSONResponse(grant(form), headers=NO_STORE)
@@ -72,7 +75,7 @@ class TokenEndpoint:
 
 
 def in_oauth_terms(refusal: Refused) -> Problem:
-    """OAuth has error codes of its own, and answers 401 only to a bad client (RFC 6749, 5.2)."""
+    """Restate a refusal with OAuth's error codes, where only a bad client gets 401 (RFC 6749, 5.2)."""
     if refusal.code == "invalid_client":
         return NotAuthenticated(
             str(refusal), code=refusal.code, headers={"WWW-Authenticate": 'Basic realm="oauth"'}
@@ -85,6 +88,8 @@ def in_oauth_terms(refusal: Refused) -> Problem:
 
 
 class CodeGrants:
+    """The two grants of an outside client: a code buys its first tokens, a refresh token the next."""
+
     def __init__(
         self,
         identity: Identity,
@@ -102,7 +107,7 @@ class CodeGrants:
         }
 
     def _redeem(self, kind: Kind, secret: str, form: Form) -> dict[str, Any]:
-        """Nothing here awaits, so two requests cannot both find one ticket unspent."""
+        """Trade a ticket for tokens. Nothing here awaits, so two requests cannot both find it unspent."""
         audit, action = self._identity.audit, f"redeem {kind}"
         with audit.refusals("identity", action):
             client = self._clients.authenticate(form)
@@ -154,7 +159,7 @@ class CodeGrants:
 
 
 def _require_same_asker(approval: Approval, form: Form) -> None:
-    """OAuth 2.1 lets a client leave the redirect_uri out here, as PKCE does its job."""
+    """Check the PKCE verifier, and the redirect_uri unless it is left out, as OAuth 2.1 allows."""
     if form.get("redirect_uri", approval.redirect_uri) != approval.redirect_uri:
         raise NotAuthenticated("The redirect_uri is not the one that the code was sent to.")
     if not proves(form["code_verifier"], approval.code_challenge):
@@ -163,11 +168,8 @@ def _require_same_asker(approval: Approval, form: Form) -> None:
         )
 
 
-ACTION = "revoke token"
-
-
 class Revocation:
-    """Whoever holds a credential could use it, so they may end it. A refresh token needs its client too."""
+    """`/oauth/revoke` (RFC 7009). Anyone may end a credential they hold, except a refresh token."""
 
     def __init__(self, identity: Identity, clients: Clients, tickets: Tickets) -> None:
         self._identity = identity
@@ -182,7 +184,7 @@ class Revocation:
         form = await read_form(request)
         token = form["token"]
         try:
-            with self._identity.audit.refusals("identity", ACTION):
+            with self._identity.audit.refusals("identity", REVOKE):
                 self._revoke_refresh_token(token, form)
         except Refused as refusal:
             raise in_oauth_terms(refusal) from None
@@ -215,4 +217,4 @@ class Revocation:
             self._record(claims["sub"], "identity", f"an access token for {claims['aud']}")
 
     def _record(self, user_id: str, target: str, what: str) -> None:
-        self._identity.audit.record(True, user_id, target, ACTION, f"Revoked {what}.")
+        self._identity.audit.record(True, user_id, target, REVOKE, f"Revoked {what}.")

@@ -69,6 +69,7 @@ async def test_the_sdks_client_refreshes_without_the_user_and_revokes(stack, clo
     assert {"redeem refresh token", "logout"} <= {entry.action for entry in stack.audit.entries(allowed=True)}
 
 
-def test_starting_a_stack_imports_neither_jinja2_nor_mcp():
-    program = "import sys, lib.stack; lib.stack.Stack().stop(); print({'jinja2', 'mcp'} & sys.modules.keys())"
+def test_the_identity_client_imports_no_sdk_so_that_the_token_command_is_quick():
+    heavy = {"jinja2", "mcp", "a2a", "langchain_core", "uvicorn"}
+    program = f"import sys, lib.identity.client; print({heavy} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", program], timeout=120).strip() == b"set()"

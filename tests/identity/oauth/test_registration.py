@@ -4,7 +4,7 @@ import pytest
 from lib.identity.oauth import clients
 from lib.stack import Stack
 from lib.web.loopback import client_options
-from lib.web.site import RateLimit
+from lib.web.problems import RateLimit
 from tests.identity.oauth.outsider import CALLBACK, Outsider, error_of, register
 
 

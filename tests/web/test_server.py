@@ -1,11 +1,14 @@
+import asyncio
 import json
+import socket
 
+import httpx2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from starlette.responses import PlainTextResponse
+from starlette.responses import PlainTextResponse, StreamingResponse
 
-from lib.web.site import MAX_BODY_BYTES, MAX_NESTING, nests_too_deep
+from lib.web.server import MAX_BODY_BYTES, MAX_NESTING, nests_too_deep
 
 
 @pytest.mark.parametrize(
@@ -52,3 +55,26 @@ def test_the_longest_prefix_wins_and_a_second_mount_replaces_the_first(stack, ht
         stack.host.mount(prefix, PlainTextResponse(text))
     assert [http.get(path).text for path in ("/x/yy", "/x/y", "/x/y/z")] == ["outer", "new", "new"]
     assert http.get("/xx").json()["error"] == "not_found"
+
+
+def test_stopping_cuts_a_live_stream_frees_the_port_and_logs_nothing(stack, http, caplog):
+    """This fails if uvicorn renames the two attributes that `serving` uses to stop at once."""
+    ended = []
+
+    async def forever():
+        try:
+            yield b"first"
+            await asyncio.Event().wait()
+        finally:
+            ended.append(True)
+
+    stack.host.mount("/live", StreamingResponse(forever()))
+    with http.stream("GET", "/live") as response:
+        chunks = response.iter_bytes()
+        assert next(chunks) == b"first"
+        stack.stop()
+        with pytest.raises(httpx2.TransportError):
+            next(chunks)
+    assert (ended, caplog.text) == ([True], "")
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection((http.base_url.host, http.base_url.port))
