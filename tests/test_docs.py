@@ -29,3 +29,12 @@ def test_the_first_program_prints_what_it_promises(name):
     command = [sys.executable, "-X", "utf8", "-c", program]
     done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True)
     assert done.stdout.strip() == program.rpartition("# ")[2].strip()
+
+
+def test_the_guided_reading_names_code_that_exists():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    stops = re.findall(r"^\| \d+ \| `(\S+)` \| `(\S+)` \|", page, re.MULTILINE)
+    assert len(stops) > 20
+    for file, name in stops:
+        source = (ROOT / "lib" / file).read_text(encoding="utf-8")
+        assert all(re.search(rf"(def|class) {part}\b", source) for part in name.split(".")), (file, name)
