@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lib.a2a_framework.executor import decision_in
 from lib.commands.login import Password, User
 from lib.console import note, say
 from lib.errors import WorkshopError
@@ -52,6 +51,8 @@ async def _ask_analyst(stack: "Stack", session: "SessionToken", question: str) -
 
 
 async def _ask_supervisor(stack: "Stack", session: "SessionToken", question: str) -> None:
+    from lib.a2a_framework.executor import decision_in
+
     supervisor = stack.supervisor()
     outcome = await supervisor.ask(session, question)
     while outcome.approval:
