@@ -27,7 +27,7 @@ from lib.events import (
     create_events_client,
     define_processor,
 )
-from lib.events.store import EventStore
+from lib.events.service.store import EventStore
 from lib.state import StateFolder
 
 PAYLOAD = {"text": "Xin chào, " * 10, "number": 42}

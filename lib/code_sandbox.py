@@ -33,7 +33,7 @@ class SandboxUnavailable(WorkshopError):
 
 @dataclass(frozen=True)
 class Limits:
-    """`run_seconds` counts computing alone. `deadline_seconds` also counts sleep and host functions."""
+    """What one run may use. `run_seconds` counts computing alone, and `deadline_seconds` waiting too."""
 
     run_seconds: float = 5
     deadline_seconds: float = 30
@@ -50,7 +50,7 @@ class CodeResult:
 
 
 class CodeSandbox:
-    """Starts its workers on first use. Any thread and any event loop may use it; runs share nothing."""
+    """A pool of Monty workers, started on first use. Any thread or loop may use it; runs share nothing."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -154,7 +154,7 @@ class _HostCalls:
 
 
 def _check_size(pending: list[Any]) -> None:
-    """A list that holds another twice, forty levels deep, is tiny in the sandbox and endless as JSON."""
+    """Refuse huge arguments. A list that holds another twice, forty levels deep, is endless as JSON."""
     size = 0
     while pending:
         value = pending.pop()

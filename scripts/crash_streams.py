@@ -26,7 +26,7 @@ from lib.events import (
     create_events_client,
     define_processor,
 )
-from lib.events.retry import patiently
+from lib.events.retry import with_retry
 from lib.events.testing import wait_for_event
 from lib.stack import Stack
 from lib.web.server import listen
@@ -79,7 +79,7 @@ async def write(client: EventsClient, writer: int, acknowledged: list[Event], st
     for number in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
         path = f"/load/{writer}-{number // PINGS_PER_STREAM}"
         ping = {"type": "ping", "payload": {"n": number}, "idempotency_key": str(number)}
-        acknowledged.append(await patiently(partial(client.append, path, ping)))
+        acknowledged.append(await with_retry(partial(client.append, path, ping)))
         await asyncio.sleep(0.01)
 
 

@@ -1,16 +1,16 @@
 """Agents from an append-only log and small processors.
 
-client.append -> service -> store -> live feed -> runtime -> reduce, after_append -> append
+    client.append -> service -> store -> live feed -> runtime -> reduce, after_append -> append
+
+A script uses `client`, `processor`, `runtime` (with its `worker`) and `workshop`. The stack serves
+`service/`. `agent`, `codemode/` and `slack/` are processors that are built from those parts.
 """
 
-from lib.events.append import Append
-from lib.events.client import EventsClient, create_events_client
-from lib.events.connection import Login
+from lib.events.client import EventsClient, Login, create_events_client
 from lib.events.contract import Event, EventInput
-from lib.events.deployed import deployed_processor
 from lib.events.paths import normalize_path_prefix
-from lib.events.processor import Processor, define_processor
-from lib.events.runtime import PatternProcessorRuntime, ProcessorRuntime
+from lib.events.processor import Append, Processor, define_processor
+from lib.events.runtime import PatternProcessorRuntime, ProcessorRuntime, deployed_processor
 from lib.events.workshop import Workshop, run_workshop_main
 
 __all__ = [

@@ -1,7 +1,9 @@
-"""The events that the agent and codemode have in common. Neither knows more of the other."""
+"""The events that the agent, codemode and Slack have in common. None of them knows more of the others."""
 
 import ast
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from lib.errors import WorkshopError
 from lib.events.contract import Event
@@ -18,6 +20,9 @@ BLOCK_STARTED = "codemode-block-started"
 RESULT_ADDED = "codemode-result-added"
 TOOL_ADDED = "codemode-tool-added"
 
+# No user id can begin with an "@", so no client can write as this author.
+SLACK_AUTHOR = "@slack"
+
 
 class BadPayload(WorkshopError):
     """An event lacks what its type calls for."""
@@ -32,7 +37,7 @@ def text_in(event: Event, field: str) -> str:
 
 @dataclass(frozen=True)
 class Tool:
-    """`stub` declares it as a method of `ctx`, for the model and for the type check."""
+    """A function that an event adds to `ctx`. `stub` declares it, for the model and for the type check."""
 
     name: str
     code: str
@@ -40,7 +45,7 @@ class Tool:
 
     @classmethod
     def of(cls, event: Event) -> "Tool":
-        """The code is only parsed here. It never runs outside the sandbox."""
+        """Read a tool from its event. The code is only parsed here: it never runs outside the sandbox."""
         name, code = text_in(event, "name"), text_in(event, "code")
         try:
             statements = ast.parse(code).body
@@ -59,3 +64,19 @@ class Tool:
 def method_stub(name: str, signature: str, summary: str | None) -> str:
     parameters = f"(self, {signature[1:]}".replace("(self, )", "(self)")
     return f"    async def {name}{parameters}:\n        {' '.join((summary or '').split())!r}"
+
+
+def without_tokens(value: Any) -> Any:
+    """Copy what Slack sent, less its tokens."""
+    return _without(value, lambda name: name.endswith(("token", "secret")))
+
+
+def for_a_model(value: Any) -> Any:
+    """Copy what Slack sent, less its `response_url`, with which a model could post any markup."""
+    return _without(value, lambda name: name.startswith("response_url"))
+
+
+def _without(value: Any, is_secret: Callable[[str], bool]) -> Any:
+    if isinstance(value, dict):
+        return {name: _without(item, is_secret) for name, item in value.items() if not is_secret(name)}
+    return [_without(item, is_secret) for item in value] if isinstance(value, list) else value

@@ -12,7 +12,10 @@ TIMEOUT_SECONDS = 30
 
 
 def require_allowed(url: str | httpx2.URL) -> httpx2.URL:
-    """An entry of `ALLOWED_HOSTS` is a `host`, for all its ports, or a `host:port`. No name is looked up."""
+    """Parse a URL, and refuse it unless its host is in `ALLOWED_HOSTS`.
+
+    An entry there is a `host`, for all its ports, or a `host:port`. No name is looked up.
+    """
     try:
         # The parser that will send the request: another might see another host in the same text.
         url = httpx2.URL(url)

@@ -1,6 +1,8 @@
-"""What an event is, on its way in and once it is stored."""
+"""What the service and its clients agree on: events, subscriptions and the signature of a push."""
 
+import hmac
 import json
+import time
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Any
@@ -8,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from lib.errors import field_faults
+from lib.identity import NotAuthenticated
 from lib.web.problems import Problem
 
 READ = "streams:read"
@@ -24,13 +27,19 @@ SERVICE_TYPES = frozenset({STREAM_INITIALIZED, CHILD_STREAM_CREATED, INVALID_EVE
 MAX_EVENT_BYTES = 1024 * 1024
 MAX_PAGE_EVENTS = 1000
 HEAD_HEADER = "Stream-Offset"
+HEARTBEAT_SECONDS = 15
 OWN_KEY_MARK = "~"
 
 _STRICT_JSON = json.JSONEncoder(allow_nan=False)
 
+TIMESTAMP_HEADER = "Stream-Timestamp"
+SIGNATURE_HEADER = "Stream-Signature"
+FRESH_SECONDS = 300
+SHORTEST_SECRET = 16
+
 
 def _only_json(values: dict[str, Any]) -> dict[str, Any]:
-    """Pydantic would quietly turn NaN into null, and a date into text."""
+    """Refuse what JSON cannot hold. Pydantic would quietly turn NaN into null, and a date into text."""
     try:
         _STRICT_JSON.encode(values)
     except TypeError as error:
@@ -50,7 +59,7 @@ class Cause(BaseModel):
 
 
 class EventInput(BaseModel):
-    """`offset` is where the event must land. Give it to append only if nobody else has meanwhile."""
+    """An event to append. With an `offset`, it is stored only if it lands exactly there."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -63,6 +72,8 @@ class EventInput(BaseModel):
 
 
 class Event(BaseModel):
+    """An event as it is stored."""
+
     model_config = ConfigDict(frozen=True)
 
     stream_path: str
@@ -86,13 +97,25 @@ class Event(BaseModel):
 EventLike = EventInput | Mapping[str, Any]
 
 
+class Subscription(BaseModel):
+    """A subscription as its owner sees it. `failure` says why the next event is still waiting."""
+
+    name: str
+    path: str
+    url: str
+    delivered: int
+    failure: str | None = None
+
+
 def own_key(author: str, name: str) -> str:
     """An idempotency key that nobody else may use. In a shared project, a plain one could be taken first."""
     return f"{OWN_KEY_MARK}{author}:{name}"
 
 
 def require_usable_key(key: str | None, author: str) -> None:
-    if key and key.startswith(OWN_KEY_MARK) and not key.startswith(mine := own_key(author, "")):
+    """Refuse a key that is another user's own."""
+    mine = own_key(author, "")
+    if key and key.startswith(OWN_KEY_MARK) and not key.startswith(mine):
         raise Problem(
             f"{author} may not use the key {key!r:.80}. Begin it with {mine!r}, or without {OWN_KEY_MARK!r}.",
             code="reserved_key",
@@ -100,7 +123,7 @@ def require_usable_key(key: str | None, author: str) -> None:
 
 
 def checked_event(event: EventLike) -> EventInput:
-    """For events that a program makes, where a mistake should raise."""
+    """Validate an event that a program has made. A mistake raises."""
     try:
         return EventInput.model_validate(event)
     except ValidationError as error:
@@ -108,7 +131,7 @@ def checked_event(event: EventLike) -> EventInput:
 
 
 def event_from_outside(raw: Any) -> EventInput:
-    """For any JSON that arrives, such as a webhook's: what is no event is kept inside one."""
+    """Make an event of any JSON that arrives, such as a webhook's. What is no event is kept inside one."""
     try:
         event = EventInput.model_validate(raw)
     except ValidationError as error:
@@ -117,3 +140,21 @@ def event_from_outside(raw: Any) -> EventInput:
     if event.type in SERVICE_TYPES:
         raise Problem(f"Only the service appends {event.type}. Choose another type.", code="reserved_type")
     return event
+
+
+def signed_headers(secret: str, body: bytes) -> dict[str, str]:
+    """Headers that prove that a push comes from the service, unchanged and just now."""
+    timestamp = str(int(time.time()))
+    return {TIMESTAMP_HEADER: timestamp, SIGNATURE_HEADER: _signature(secret, timestamp, body)}
+
+
+def require_signature(secret: str, headers: Mapping[str, str], body: bytes) -> None:
+    timestamp, given = headers.get(TIMESTAMP_HEADER, ""), headers.get(SIGNATURE_HEADER, "")
+    if not hmac.compare_digest(given.encode(), _signature(secret, timestamp, body).encode()):
+        raise NotAuthenticated("The signature is wrong. The subscription and the app must share one secret.")
+    if abs(time.time() - int(timestamp)) > FRESH_SECONDS:
+        raise NotAuthenticated(f"The signature is more than {FRESH_SECONDS} s old. Check both clocks.")
+
+
+def _signature(secret: str, timestamp: str, body: bytes) -> str:
+    return "v1=" + hmac.new(secret.encode(), f"{timestamp}.".encode() + body, "sha256").hexdigest()

@@ -19,7 +19,7 @@ class KeyConflict(Problem):
 
 
 class StreamPaused(Problem):
-    """Nothing is wrong with this event: the stream takes it once it is resumed."""
+    """The stream takes no events until it is resumed. Nothing is wrong with this one."""
 
     status = 409
     code = "stream_paused"
@@ -42,6 +42,7 @@ class HostNotAllowed(Problem):
 
 
 def refusal_from(status: int, body: bytes) -> Problem:
+    """Turn the service's answer back into the exception that it was."""
     problem = problem_from(status, body)
     for kind in (BadPath, WrongOffset, KeyConflict, StreamPaused, RunawayLoop, NotStored, HostNotAllowed):
         if kind.code == problem.code:
@@ -49,7 +50,7 @@ def refusal_from(status: int, body: bytes) -> Problem:
     return problem
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether the same request may well succeed later."""
     busy = isinstance(error, Problem) and (error.status == 429 or error.status >= 500)
     return busy or isinstance(error, Unreachable | StreamPaused)

@@ -39,13 +39,13 @@ def resolve_path(base: str, target: str) -> str:
 
 
 def ancestors(path: str) -> Iterator[str]:
-    """From the root down to the parent."""
+    """The paths above this one, from the root down to its parent."""
     segments = _segments(path)
     return (_joined(segments[:depth]) for depth in range(len(segments)))
 
 
 class Pattern:
-    """`*` stands for one segment, and `**` for any number of them, none included."""
+    """A set of paths. `*` stands for one segment, and `**` for any number of them, none included."""
 
     def __init__(self, pattern: str) -> None:
         self._parts = _checked_segments(pattern, wildcards=("*", "**"))

@@ -1,14 +1,89 @@
-"""A processor: a pure fold over a stream, and hooks that act on it."""
+"""A processor: a pure fold over a stream, hooks that act on it, and the `append` that they are given."""
 
+import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from lib.errors import WorkshopError
-from lib.events.append import Append
-from lib.events.contract import Event
+from lib.events.client import EventsClient
+from lib.events.contract import Event, EventLike, checked_event, own_key
+from lib.events.paths import resolve_path
+from lib.events.retry import with_retry
 from lib.identity.directory import checked_name
+
+Work = Coroutine[Any, Any, Any]
+
+
+class Job:
+    """The one piece of background work that a processor may have going on a stream."""
+
+    def __init__(self, on_failure: Callable[[Event, Exception], Awaitable[None]]) -> None:
+        self._on_failure = on_failure
+        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def running(self) -> bool:
+        return bool(self._task and not self._task.done())
+
+    async def start(self, work: Work, event: Event) -> None:
+        await self.cancel()
+        self._task = asyncio.create_task(self._run(work, event))
+        # A task that is cancelled before its first step never awaits `work`.
+        self._task.add_done_callback(lambda _: work.close())
+
+    async def cancel(self) -> None:
+        if self._task and self._task.cancel():
+            await asyncio.wait([self._task])
+
+    async def _run(self, work: Work, event: Event) -> None:
+        try:
+            await work
+        except Exception as error:
+            await self._on_failure(event, error)
+
+
+class Append:
+    """Appends on behalf of one run of a hook. It waits out a lost connection or a paused stream.
+
+    The nth event of a type that it sends to a stream gets the same idempotency key on every run.
+    """
+
+    def __init__(self, client: EventsClient, name: str, event: Event, job: Job) -> None:
+        self.client = client
+        self._event = event
+        self._job = job
+        self._key = own_key(client.connection.user_id, f"{name}:{event.stream_path}@{event.offset}")
+        self._sent: Counter[tuple[str, str]] = Counter()
+
+    async def __call__(self, event: EventLike, path: str = "./") -> Event:
+        """Write to this stream, or to `/an/absolute/path`, `./child` or `../`."""
+        return await with_retry(self.prepare(event, path))
+
+    def prepare(self, event: EventLike, path: str = "./") -> Callable[[], Awaitable[Event]]:
+        """Give a function that tries the append once, for a caller that does its own retrying."""
+        checked, target = checked_event(event), resolve_path(self._event.stream_path, path)
+        filled: dict[str, Any] = {"cause": self._event.as_cause()}
+        derived = checked.idempotency_key is None
+        if derived:
+            self._sent[target, checked.type] += 1
+            filled["idempotency_key"] = f"{self._key}:{checked.type}:{self._sent[target, checked.type]}"
+        complete = checked.model_copy(update=filled)
+        return lambda: self.client.append(target, complete, keep_first=derived)
+
+    async def start_job(self, work: Work) -> None:
+        """Run `work` while later events are handled, in place of any earlier job on this stream."""
+        await self._job.start(work, self._event)
+
+    async def cancel_job(self) -> None:
+        await self._job.cancel()
+
+    @property
+    def job_running(self) -> bool:
+        return self._job.running
+
 
 State = TypeVar("State")
 Hook = Callable[[Event, State, Append], Awaitable[Any]]
@@ -35,7 +110,7 @@ def define_processor(
     after_append: Hook[State] | None = None,
     caught_up: Hook[State] | None = None,
 ) -> Processor[State]:
-    """Progress is stored under `slug`, so each processor needs its own.
+    """Make a processor. Its progress is stored under `slug`, so each needs its own.
 
     `reduce` returns a new state and leaves the old one as it is. It sees the whole stream at every start.
     `after_append` gets that state, for each event that has not been handled yet.

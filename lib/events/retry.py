@@ -1,4 +1,4 @@
-"""Trying again."""
+"""Retrying a request, with exponential back-off."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
 from lib.errors import WorkshopError
-from lib.events.errors import is_passing
+from lib.events.errors import is_transient
 
 T = TypeVar("T")
 
@@ -24,15 +24,20 @@ def back_off(longest: float = LONGEST_SECONDS) -> Iterator[float]:
         seconds = min(2 * seconds, longest)
 
 
-async def patiently(request: Callable[[], Awaitable[T]]) -> T:
-    """Outlast a restart, a full disk or a pause. `request` must be safe to repeat."""
+async def with_retry(request: Callable[[], Awaitable[T]]) -> T:
+    """Repeat `request` while it fails for a transient reason: a restart, a full disk or a pause."""
     waits = back_off()
     while True:
         try:
             return await request()
         except WorkshopError as error:
-            if not is_passing(error):
+            if not is_transient(error):
                 raise
-            if (seconds := next(waits)) == FIRST_SECONDS:
+            seconds = next(waits)
+            if seconds == FIRST_SECONDS:
                 logger.warning("%s Waiting for that.", error)
             await asyncio.sleep(seconds)
+
+
+# The name by which scripts of release 0.1 import it.
+patiently = with_retry

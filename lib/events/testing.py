@@ -2,8 +2,8 @@
 
 import secrets
 
+from lib.events.client import NoSuchEvent, wait_for_event
 from lib.events.paths import normalize_path, normalize_path_prefix
-from lib.events.waiting import NoSuchEvent, wait_for_event
 
 __all__ = ["NoSuchEvent", "fresh_path", "wait_for_event"]
 

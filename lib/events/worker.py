@@ -1,31 +1,82 @@
-"""One processor at work on one stream."""
+"""One processor at work on one stream: its inbox, its state, its hooks and their failures."""
 
 import asyncio
 import copy
 import inspect
 import logging
+import traceback
+from collections import deque
 from collections.abc import Callable
 from typing import Generic
 
-from lib.errors import WorkshopError
-from lib.events.append import Append, Job
+from lib.errors import WorkshopError, valid_unicode
 from lib.events.client import EventsClient, current_cause
 from lib.events.contract import ERROR_OCCURRED, Event
 from lib.events.errors import KeyConflict, RunawayLoop
-from lib.events.failures import log_failure
-from lib.events.inbox import Inbox
-from lib.events.processor import Hook, Processor, State
-from lib.events.retry import back_off
-from lib.identity import AccessDenied
+from lib.events.processor import Append, Hook, Job, Processor, State
+from lib.events.retry import back_off, with_retry
+from lib.identity import AccessDenied, redact
 from lib.identity.client import Unreachable
 
+KEPT_EVENTS = 100
+
+LONGEST_ERROR = 2000
 HOOK_ATTEMPTS = 4
 
 logger = logging.getLogger(__name__)
 
 
+class Inbox:
+    """One stream's events for one consumer: in order, none twice, and few in memory.
+
+    Live events are offered to it. History, and whatever did not fit, it fetches when its turn comes.
+    """
+
+    def __init__(self, client: EventsClient, path: str, replayed: int = 0) -> None:
+        self._client = client
+        self._path = path
+        self._replayed = replayed
+        self._ready: deque[Event] = deque()
+        self._received = 0
+        self._head = 0
+        self._arrival = asyncio.Event()
+
+    def offer(self, event: Event) -> None:
+        if len(self._ready) < KEPT_EVENTS:
+            self._accept(event)
+        self._head = max(self._head, event.offset)
+        self._arrival.set()
+
+    @property
+    def is_drained(self) -> bool:
+        return not self._ready and self._received == self._head
+
+    async def take(self) -> Event:
+        while not self._ready:
+            if self.is_drained:
+                self._arrival.clear()
+                await self._arrival.wait()
+            else:
+                await self.fetch()
+        return self._ready.popleft()
+
+    async def fetch(self) -> None:
+        """Read the next page. Call it once to begin, and so learn how long the stream is."""
+        # What is only replayed goes by in an instant. The rest may wait here for a slow hook.
+        limit = max(KEPT_EVENTS, self._replayed - self._received)
+        page = await with_retry(lambda: self._client.page(self._path, self._received, limit))
+        for event in page.events:
+            self._accept(event)
+        self._head = max(self._head, page.head)
+
+    def _accept(self, event: Event) -> None:
+        if event.offset == self._received + 1:
+            self._ready.append(event)
+            self._received += 1
+
+
 class NotAsync(WorkshopError):
-    """Only a call can tell, since a plain function may return a coroutine."""
+    """A hook is not async. Only a call can tell, since a plain function may return a coroutine."""
 
 
 class NotRunning(WorkshopError):
@@ -34,6 +85,8 @@ class NotRunning(WorkshopError):
 
 
 class Worker(Generic[State]):
+    """Folds every event of a stream into `state`, and calls the hooks for those after `handled`."""
+
     def __init__(
         self,
         client: EventsClient,
@@ -136,3 +189,13 @@ class Worker(Generic[State]):
             if isinstance(error, AccessDenied) and isinstance(refusal, AccessDenied):
                 raise
             logger.warning("That failure is not recorded in the stream. %s", refusal)
+
+
+def log_failure(slug: str, event: Event, error: BaseException) -> str:
+    """Log a failure with its files and lines, and give the reason alone, fit for an event."""
+    reason = valid_unicode(redact(f"{type(error).__name__}: {error}")[:LONGEST_ERROR])
+    # A loop is no fault of the line that met the guard.
+    frames = [] if isinstance(error, RunawayLoop) else traceback.format_tb(error.__traceback__)
+    where = redact("".join(["\n", *frames]).rstrip())
+    logger.warning("%s failed on %s@%d. %r%s", slug, event.stream_path, event.offset, reason, where)
+    return reason

@@ -84,7 +84,7 @@ async def _logged_in(main: Callable[[Workshop], Awaitable[object]], url: str, pa
 
 
 def _start_stack(parts: ExitStack) -> str:
-    # The one import that points upwards: a script is a program's top, and may need the whole stack.
+    # The one import that points upwards: the stack serves this package, and a script may need the stack.
     from lib.stack import Stack
 
     return parts.enter_context(Stack()).url

@@ -1,22 +1,25 @@
-"""Tracing to Langfuse. Until `LANGFUSE_ENABLED=true`, all of this does nothing and imports no SDK.
+"""Tracing to Langfuse. Until `LANGFUSE_ENABLED=true`, all of this does nothing and Langfuse is not imported.
 
-OpenTelemetry has one tracer provider for a process, so tracing, unlike all else, is shared by its stacks.
+OpenTelemetry has one tracer provider for a process, so tracing is shared by all the stacks in it.
 """
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from lib.tracing.destination import configured_destination
+from langchain_core.callbacks import BaseCallbackHandler
+from openai import OpenAI
+
+from lib.models.clients import default_openai_client
+from lib.tracing.exporter import configured_destination
 
 if TYPE_CHECKING:
-    from langchain_core.callbacks import BaseCallbackHandler
-    from openai import OpenAI
-
     from lib.tracing.backend import Backend
 
 Kind = Literal["span", "agent", "tool"]
+
+# None until tracing is first switched on.
+_backend: "Backend | None" = None
 
 
 class OpenSpan(Protocol):
@@ -30,11 +33,14 @@ class _Untraced:
 
 def enabled() -> bool:
     """Follow the settings as they are now, and say whether traces are being sent."""
+    global _backend
     destination = configured_destination()
-    if destination or "lib.tracing.backend" in sys.modules:
+    if destination and not _backend:
         from lib.tracing.backend import BACKEND
 
-        BACKEND.send_to(destination)
+        _backend = BACKEND
+    if _backend:
+        _backend.send_to(destination)
     return destination is not None
 
 
@@ -50,46 +56,31 @@ def span(
     """One step of the current trace. With a `user_id` it may begin one, and all inside it is that user's."""
     if user_id:
         enabled()
-    if (backend := _running_backend()) and (user_id or backend.is_in_a_trace):
-        with backend.span(name, user_id, thread, kind, input) as opened:
+    if _backend and _backend.is_on and (user_id or _backend.is_in_a_trace):
+        with _backend.span(name, user_id, thread, kind, input) as opened:
             yield opened
     else:
         yield _Untraced()
 
 
-def callbacks() -> "list[BaseCallbackHandler]":
-    """For a graph that runs inside `span`: its model and tool calls, without the graph's own plumbing."""
-    if not (backend := _running_backend()):
-        return []
-    from lib.tracing.backend import CallsOnlyHandler
-
-    return [CallsOnlyHandler(public_key=backend.public_key)]
+def callbacks() -> list[BaseCallbackHandler]:
+    """Callbacks that trace the model and tool calls of a graph that runs inside `span`."""
+    return [_backend.calls_only_handler()] if _backend and _backend.is_on else []
 
 
-def get_langchain_handler() -> "BaseCallbackHandler":
-    """For `config={"callbacks": [handler]}`, whether tracing is on or off."""
-    from langchain_core.callbacks import BaseCallbackHandler
-
-    if not (enabled() and (backend := _running_backend())):
-        return BaseCallbackHandler()
-    from lib.tracing.backend import Handler
-
-    return Handler(public_key=backend.public_key)
+def get_langchain_handler() -> BaseCallbackHandler:
+    """A handler for `config={"callbacks": [handler]}`, whether tracing is on or off."""
+    return _backend.handler() if enabled() and _backend else BaseCallbackHandler()
 
 
-def get_openai_client() -> "OpenAI":
+def get_openai_client() -> OpenAI:
     """A client for the configured endpoint or, with none, for the model "stand-in"."""
-    from lib.tracing.openai_client import make_client
-
-    return make_client(traced=enabled())
+    if enabled() and _backend:
+        _backend.trace_openai_clients()
+    return default_openai_client()
 
 
 def flush() -> None:
     """Send finished spans now. Otherwise they go every few seconds, and at exit."""
-    if backend := _running_backend():
-        backend.flush()
-
-
-def _running_backend() -> "Backend | None":
-    backend: Backend | None = getattr(sys.modules.get("lib.tracing.backend"), "BACKEND", None)
-    return backend if backend and backend.is_on else None
+    if _backend and _backend.is_on:
+        _backend.flush()

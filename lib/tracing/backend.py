@@ -1,6 +1,7 @@
 """The Langfuse SDK, set up so that one run is one trace and every span names its user."""
 
 import json
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,13 +18,13 @@ from opentelemetry.sdk.trace.sampling import Decision, ParentBased, Sampler, Sam
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from lib.identity import NotAuthenticated, current_caller
-from lib.tracing.destination import Destination
-from lib.tracing.exporter import Exporter
+from lib.tracing.exporter import Destination, Exporter
 
 
 class Handler(CallbackHandler):
-    """It runs inline, so that a tool's span is the current one when the tool calls its server.
+    """Langfuse's handler for LangChain, fitted to a trace that crosses servers.
 
+    It runs inline, so that a tool's span is the current one when the tool calls its server.
     Other spans begin in a copy of the context. LangChain ends them from another task, so they would
     stay current in the caller's, and the next run, perhaps another user's, would join their trace.
     """
@@ -38,18 +39,18 @@ class Handler(CallbackHandler):
 
 
 class CallsOnlyHandler(Handler):
-    """A span for each node of a graph would copy the whole conversation at every step."""
+    """Traces model and tool calls only. A span for each node would copy the conversation at every step."""
 
     ignore_chain = True
 
     def on_tool_start(self, serialized: dict[str, Any] | None, input_str: str, **event: Any) -> None:
-        """Each piece of the graph's bookkeeping would become an attribute, and slow every call."""
+        """Leave out the graph's bookkeeping. Each piece would become an attribute, and slow every call."""
         wanted = {name: event.get(name) for name in ("parent_run_id", "inputs")}
         super().on_tool_start(serialized, input_str, run_id=event["run_id"], **wanted)
 
 
 class Backend:
-    """The SDK starts once. After that, a change of settings only changes where the exporter sends."""
+    """Holds the SDK, which starts once. A later change of settings only changes where the exporter sends."""
 
     def __init__(self) -> None:
         self.public_key = ""
@@ -71,7 +72,7 @@ class Backend:
                     self.flush()
                 elif destination and not self.public_key:
                     self._start(destination)
-                self._exporter.aim(destination)
+                self._exporter.send_to(destination)
 
     @contextmanager
     def span(
@@ -84,13 +85,24 @@ class Backend:
                 _label(opened, user_id, thread and f"{user_id}/{thread}")
             yield _TracedSpan(opened)
 
+    def handler(self) -> Handler:
+        return Handler(public_key=self.public_key)
+
+    def calls_only_handler(self) -> CallsOnlyHandler:
+        return CallsOnlyHandler(public_key=self.public_key)
+
+    def trace_openai_clients(self) -> None:
+        """Wrap every OpenAI client. ChatOpenAI's calls, which ask for raw responses, have spans already."""
+        os.environ.setdefault("LANGFUSE_OPENAI_SKIP_RAW_RESPONSES", "true")
+        import langfuse.openai  # noqa: F401
+
     def flush(self) -> None:
         self._provider.force_flush()
 
     def _start(self, destination: Destination) -> None:
         # The MCP and A2A SDKs report to the global provider, and pass the trace along in each request.
         if not isinstance(trace.get_tracer_provider(), TracerProvider):
-            trace.set_tracer_provider(TracerProvider(ParentBased(_WorthATrace(self))))
+            trace.set_tracer_provider(TracerProvider(ParentBased(_RunSampler(self))))
         provider = trace.get_tracer_provider()
         assert isinstance(provider, TracerProvider)
         self._provider, self._tracer = provider, provider.get_tracer("lib.tracing")
@@ -104,7 +116,7 @@ class Backend:
             span_exporter=self._exporter,
             should_export_span=lambda span: True,
         )
-        provider.add_span_processor(_NameTheUser())
+        provider.add_span_processor(_UserLabeller())
         self.public_key = destination.public_key
 
 
@@ -116,8 +128,8 @@ class _TracedSpan:
         self._span.set_attribute(Attribute.OBSERVATION_OUTPUT, _as_text(output))
 
 
-class _NameTheUser(SpanProcessor):
-    """A span is for its parent's user. A server's first span is for whoever the credential proved to be."""
+class _UserLabeller(SpanProcessor):
+    """Labels a span with its parent's user, and a server's first span with the verified caller."""
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         parent = trace.get_current_span(parent_context)
@@ -130,8 +142,8 @@ class _NameTheUser(SpanProcessor):
             _label(span, current_caller().user_id)
 
 
-class _WorthATrace(Sampler):
-    """Building an agent lists tools and reads resources. Outside a run, each would be a trace of its own."""
+class _RunSampler(Sampler):
+    """Drops the MCP requests that set an agent up. Outside a run, each would be a trace of its own."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -146,8 +158,8 @@ class _WorthATrace(Sampler):
         *args: Any,
         **options: Any,
     ) -> SamplingResult:
-        groundwork = (attributes or {}).get("mcp.method.name") not in (None, "tools/call")
-        keep = self._backend.is_on and not groundwork
+        is_set_up = (attributes or {}).get("mcp.method.name") not in (None, "tools/call")
+        keep = self._backend.is_on and not is_set_up
         return SamplingResult(Decision.RECORD_AND_SAMPLE if keep else Decision.DROP, attributes)
 
     def get_description(self) -> str:

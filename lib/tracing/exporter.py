@@ -1,11 +1,14 @@
-"""Sending spans to Langfuse: without secrets, and without ever holding up the lab."""
+"""Sending spans to the Langfuse that the settings name: without secrets, and without holding up the lab."""
 
 import gzip
 import json
+import logging
 import re
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
 
 import httpx2
 from google.protobuf.message import Message
@@ -17,13 +20,11 @@ from pydantic import SecretStr
 from lib.errors import WorkshopError
 from lib.identity import lab_users, redact
 from lib.settings import load_settings
-from lib.tracing.destination import Destination, warn_once
 from lib.web.loopback import client_options
 
 HIDDEN = "[hidden]"
 # Hiding a stand-in key such as "x" would wreck the trace and protect nothing.
 SHORTEST_SECRET = 4
-
 # What a secret looks like, when we do not know it.
 _BY_SHAPE = re.compile(r"(?:\bsk-[\w-]{16,}+|xox[abp]-[\w-]++|(?<![0-9a-f])[0-9a-f]{48}(?![0-9a-f]))")
 _BY_LABEL = re.compile(
@@ -35,6 +36,52 @@ _BY_LABEL = re.compile(
 _ESCAPE = re.compile(r"(\\[nrt]|\\u[0-9a-f]{4})")
 _HINTS = (b"eyj", b"sk.", b"sk-", b"xox", b"password", b"secret", b"key", b"bearer", b"basic")
 _HEX_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
+TRACES_PATH = "/api/public/otel/v1/traces"
+TIMEOUT_SECONDS = 5
+PROBE_SECONDS = 1
+SILENT = "does not answer. Check LANGFUSE_HOST"
+HEADERS = {
+    "Content-Type": "application/x-protobuf",
+    "Content-Encoding": "gzip",
+    "x-langfuse-ingestion-version": "4",
+}
+
+
+@dataclass(frozen=True)
+class Destination:
+    url: str
+    public_key: str
+    secret_key: str = field(repr=False)
+
+    @property
+    def host(self) -> str:
+        """The part of the URL that is safe to show."""
+        return self.url.split("/")[2].rpartition("@")[2]
+
+
+def configured_destination() -> Destination | None:
+    """Where the settings say that traces go, or None while tracing is off."""
+    settings = load_settings()
+    if not settings.langfuse_enabled:
+        return None
+    url = settings.langfuse_base_url or settings.langfuse_host or ""
+    if not (settings.langfuse_public_key and settings.langfuse_secret_key):
+        warn_once("Tracing stays off until LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY are both set.")
+        return None
+    # Left to itself, the SDK would send prompts and company data to its public cloud.
+    if not url.lower().startswith(("http://", "https://")):
+        warn_once(
+            "Tracing stays off until LANGFUSE_HOST names your Langfuse, "
+            "such as http://localhost:3000 or https://cloud.langfuse.com."
+        )
+        return None
+    secret_key = settings.langfuse_secret_key.get_secret_value()
+    return Destination(url.rstrip("/"), settings.langfuse_public_key, secret_key)
+
+
+@cache
+def warn_once(message: str) -> None:
+    logging.getLogger("lib.tracing").warning(message)
 
 
 def known_secrets() -> set[str]:
@@ -43,6 +90,8 @@ def known_secrets() -> set[str]:
 
 
 class Scrubber:
+    """Takes passwords and credentials out of an export, wherever in it they are."""
+
     def __init__(self, secrets: Iterable[str]) -> None:
         spellings = {secret for secret in secrets if len(secret) >= SHORTEST_SECRET}
         spellings |= {json.dumps(secret, ensure_ascii=False)[1:-1] for secret in spellings}
@@ -54,10 +103,10 @@ class Scrubber:
         """Scrub every text in a protobuf message: attributes, names, events and the status alike."""
         if not self._may_hold_a_secret(message.SerializeToString()):
             return
-        for field, value in message.ListFields():
+        for descriptor, value in message.ListFields():
             if isinstance(value, str):
-                setattr(message, field.name, self.scrub(value))
-            elif field.message_type:
+                setattr(message, descriptor.name, self.scrub(value))
+            elif descriptor.message_type:
                 for part in [value] if isinstance(value, Message) else value:
                     self.clean(part)
 
@@ -68,59 +117,49 @@ class Scrubber:
         return _BY_LABEL.sub(rf"\1{HIDDEN}", "".join(pieces))
 
     def _may_hold_a_secret(self, encoded: bytes) -> bool:
-        """Nearly no span does, and searching its bytes costs far less than walking its fields."""
+        """Search the bytes for signs of a secret. That costs far less than walking the fields."""
         lowered = encoded.lower()
         has_long_hex = b"0" * 48 in lowered.translate(_HEX_DIGITS_AS_ZEROS)
         return has_long_hex or any(hint in lowered for hint in self._hints)
 
 
-TIMEOUT_SECONDS = 5
-PATIENCE_SECONDS = 1
-SILENT = "does not answer. Check LANGFUSE_HOST"
-HEADERS = {
-    "Content-Type": "application/x-protobuf",
-    "Content-Encoding": "gzip",
-    "x-langfuse-ingestion-version": "4",
-}
-
-
 class Exporter(SpanExporter):
-    """The SDK's own sends exception text as it is, and retries a dead host for seconds, also at exit."""
+    """Replaces the SDK's exporter, which sends exception text as it is and waits for a dead host."""
 
     def __init__(self) -> None:
-        self._link: _Link | None = None
+        self._sender: _Sender | None = None
 
     @property
     def destination(self) -> Destination | None:
-        return self._link.destination if self._link else None
+        return self._sender.destination if self._sender else None
 
-    def aim(self, destination: Destination | None) -> None:
-        self._link = _Link(destination) if destination else None
+    def send_to(self, destination: Destination | None) -> None:
+        self._sender = _Sender(destination) if destination else None
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        link = self._link
-        return SpanExportResult.SUCCESS if link and link.send(spans) else SpanExportResult.FAILURE
+        sender = self._sender
+        return SpanExportResult.SUCCESS if sender and sender.send(spans) else SpanExportResult.FAILURE
 
 
-class _Link:
-    """Spans go only to a host that has answered. A background thread finds out whether it does."""
+class _Sender:
+    """Sends to one destination, once it has answered. A background thread finds out whether it does."""
 
     def __init__(self, destination: Destination) -> None:
         self.destination = destination
         self._answers = False
-        self._patience = PATIENCE_SECONDS
+        self._probe_seconds = PROBE_SECONDS
         self._secrets = {destination.secret_key}
-        self._knock_in_background()
+        self._probe_in_background()
 
     def send(self, spans: Sequence[ReadableSpan]) -> bool:
-        self._knocking.join(self._patience)
-        self._patience = 0
+        self._probing.join(self._probe_seconds)
+        self._probe_seconds = 0
         if self._answers:
             self._answers = self._post(self._encoded(spans))
             return self._answers
         self._warn(SILENT)
-        if not self._knocking.is_alive():
-            self._knock_in_background()
+        if not self._probing.is_alive():
+            self._probe_in_background()
         return False
 
     def _encoded(self, spans: Sequence[ReadableSpan]) -> bytes:
@@ -131,21 +170,21 @@ class _Link:
         Scrubber(self._secrets).clean(request)
         return request.SerializeToString()
 
-    def _knock_in_background(self) -> None:
-        def knock() -> None:
+    def _probe_in_background(self) -> None:
+        def probe() -> None:
             self._answers = self._post(b"")
 
-        knocking = threading.Thread(target=knock, name="langfuse-knock", daemon=True)
+        probing = threading.Thread(target=probe, name="langfuse-probe", daemon=True)
         with suppress(RuntimeError):  # No thread can start while Python exits.
-            knocking.start()
-            self._knocking = knocking
+            probing.start()
+            self._probing = probing
 
     def _post(self, body: bytes) -> bool:
-        """An empty body is an export of no spans."""
+        """Export once, and say whether the host answered. An empty body is an export of no spans."""
         to = self.destination
         try:
             response = httpx2.post(
-                f"{to.url}/api/public/otel/v1/traces",
+                to.url + TRACES_PATH,
                 content=gzip.compress(body, compresslevel=1),
                 headers=HEADERS,
                 auth=(to.public_key, to.secret_key),

@@ -10,7 +10,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from lib.a2a_framework.replies import Report, ToolUse
 from lib.classroom import show
 from lib.classroom.scoring import Point, Scorecard
-from lib.classroom.show.layout import BOX_HEIGHT, Arrow, Box, lay_out
+from lib.classroom.show.graphs import BOX_HEIGHT, Arrow, Box, lay_out
 from lib.errors import WorkshopError
 from lib.identity.audit import AuditLog
 from lib.runs import Run, Span, Step

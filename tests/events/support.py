@@ -4,7 +4,7 @@ import pytest
 
 from lib.events import define_processor
 from lib.events.errors import RunawayLoop
-from lib.events.loop_guard import MAX_CHAIN
+from lib.events.service.loop_guard import MAX_CHAIN
 
 PATIENCE = 60
 PING = {"type": "ping"}

@@ -32,10 +32,6 @@ def test_a_refusal_ends_a_script_with_one_line(stack):
         assert cause in ended.stderr.splitlines()[-1]
 
 
-def test_the_track_and_the_labs_do_not_import_each_other():
-    for code, absent in [
-        ("import lib.events", {"lib.stack", "mcp", "langchain_core", "slack_sdk"}),
-        ("import lib.stack; lib.stack.Stack().stop()", {"lib.events"}),
-    ]:
-        loaded = python("-c", f"{code}; import sys; print(*sys.modules)").stdout.split()
-        assert "lib" in loaded and not absent.intersection(loaded)
+def test_a_script_that_joins_a_running_stack_imports_neither_the_stack_nor_the_service():
+    loaded = python("-c", "import lib.events, sys; print(*sys.modules)").stdout.split()
+    assert "lib.events" in loaded and not {"lib.stack", "lib.events.service"}.intersection(loaded)

@@ -1,6 +1,6 @@
 import pytest
 
-from lib.tracing.destination import configured_destination, warn_once
+from lib.tracing.exporter import configured_destination, warn_once
 
 KEYS = "LANGFUSE_ENABLED=1\r\nLANGFUSE_PUBLIC_KEY=pk\r\nLANGFUSE_SECRET_KEY='very-secret'\r\n"
 

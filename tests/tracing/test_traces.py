@@ -88,7 +88,7 @@ def test_no_secret_arrives_from_a_prompt_a_name_or_an_exception(lab):
 
 
 def test_settings_count_from_the_moment_they_are_made(play):
-    with Collector() as first, Collector() as second:
+    with Collector() as first, Collector(public_key="pk-lf-other") as second:
         keys = {"LANGFUSE_PUBLIC_KEY": PUBLIC_KEY, "LANGFUSE_SECRET_KEY": SECRET_KEY}
         play(scenarios.settings_that_change, first.url, second.url, **keys)
     assert named(first.trace_of("First"), "tools/call execute_sql")

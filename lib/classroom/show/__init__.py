@@ -3,14 +3,11 @@
 Each needs no network and no script, suits a light or a dark theme, and keeps credentials out of sight.
 """
 
-from lib.classroom.show.agents import card, outcome, task
 from lib.classroom.show.charts import bar_chart, line_chart
-from lib.classroom.show.display import Display
+from lib.classroom.show.display import Display, code, markdown, note
 from lib.classroom.show.graphs import calls, graph
-from lib.classroom.show.runs import run, side_by_side, waterfall
-from lib.classroom.show.tables import audit, grid, scorecard, table
-from lib.classroom.show.wire import exchange, token
-from lib.classroom.show.words import code, markdown, note
+from lib.classroom.show.runs import card, outcome, run, side_by_side, task, waterfall
+from lib.classroom.show.tables import audit, exchange, grid, scorecard, table, token
 
 __all__ = [
     "Display",

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from math import ceil
 from typing import TYPE_CHECKING, Any
 
-from lib.classroom.show.display import Display, render
-from lib.classroom.show.values import entry, is_number, record, text
+from lib.classroom.show.display import Display, entry, is_number, record, render, safe_text
 from lib.errors import WorkshopError, listing
 
 if TYPE_CHECKING:
@@ -55,12 +54,12 @@ def line_chart(rows: Iterable[Any], *, x: str, y: str, by: str | None = None, ti
                 *zip(*points, strict=True), color=colour, marker="." if len(points) < 60 else ""
             )
         ticks = steps[:: ceil(len(steps) / MOST_TICKS)]
-        axes.set_xticks([places[step] for step in ticks], [text(step, LONGEST_LABEL) for step in ticks])
+        axes.set_xticks([places[step] for step in ticks], [safe_text(step, LONGEST_LABEL) for step in ticks])
         axes.update_datalim([(places[steps[0]], 0)])
         axes.autoscale_view()
         axes.yaxis.set_major_formatter(lambda value, _: _short(value))
         axes.grid(axis="y")
-        names = [text(name, LONGEST_LABEL) for name in shown]
+        names = [safe_text(name, LONGEST_LABEL) for name in shown]
         axes.legend(drawn, names, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 
     summary = f"Line chart of {y} by {x}: {', '.join(shown)}"
@@ -70,9 +69,9 @@ def line_chart(rows: Iterable[Any], *, x: str, y: str, by: str | None = None, ti
 def bar_chart(values: Mapping[str, float], *, title: str = "", unit: str = "") -> Display:
     """A bar for each label."""
     shown = [
-        (text(label, LONGEST_LABEL), _number(value)) for label, value in list(values.items())[:MOST_BARS]
+        (safe_text(label, LONGEST_LABEL), _number(value)) for label, value in list(values.items())[:MOST_BARS]
     ]
-    amounts = [f"{entry(value)} {text(unit, LONGEST_LABEL)}".strip() for _, value in shown]
+    amounts = [f"{entry(value)} {safe_text(unit, LONGEST_LABEL)}".strip() for _, value in shown]
 
     def draw(axes: "Axes") -> None:
         bars = axes.barh(range(len(shown)), [value for _, value in shown], height=0.6, color=COLOURS[0])
@@ -95,7 +94,7 @@ def _field(row: Mapping[str, Any], name: str) -> Any:
 
 def _number(value: Any) -> float:
     if not is_number(value):
-        raise WorkshopError(f"A chart needs numbers, and got {text(repr(value), 80)}.")
+        raise WorkshopError(f"A chart needs numbers, and got {safe_text(repr(value), 80)}.")
     return value if isinstance(value, int) else float(value)
 
 
@@ -124,7 +123,8 @@ def _svg(draw: Callable[["Axes"], None], height: float) -> str:
 
     picture = io.StringIO()
     with rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text, in its own fonts.
+        # It warns of each letter that its font lacks, but the browser draws the text, in its own fonts.
+        warnings.simplefilter("ignore", UserWarning)
         figure = Figure(figsize=(7, height))
         draw(figure.add_subplot())
         no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])

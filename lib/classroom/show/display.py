@@ -1,17 +1,129 @@
-"""What every display is made of: one template, which gives both the HTML and the plain text."""
+"""What every display is made of: values that are safe to show, and a template for both HTML and text."""
 
+import json
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from datetime import datetime
+from decimal import Decimal
 from functools import cache
 from html.parser import HTMLParser
 from importlib.resources import files
+from typing import Any, Literal
 
+from google.protobuf.json_format import MessageToDict
 from IPython.display import display
 from jinja2 import Environment, FunctionLoader, StrictUndefined
+from markdown_it import MarkdownIt
+from markupsafe import Markup, escape
 
-from lib.classroom.show import values
+from lib.errors import valid_unicode
+from lib.identity.tokens import Credential, redact, shorten
+
+LONGEST_TEXT = 20_000
+MOST_ITEMS = 100
+DEEPEST = 20
+SECRET_NAME = re.compile(r"(password|secret|token|(api|secret)[-_]?key|authorization|cookie|verifier)$", re.I)
+LABEL_COLUMN = re.compile(r"(^|_)(id|year|code|sku|phone|port)$", re.I)
 
 TEMPLATES = files(__package__) / "templates"
+
+
+def safe_text(value: object, limit: int = LONGEST_TEXT) -> str:
+    """A value as text, with its credentials shortened and no longer than anyone would read."""
+    whole = redact(shorten(value) if isinstance(value, Credential) else str(value))
+    if len(whole) > limit:
+        whole = f"{whole[:limit]}… (cut: {len(whole) - limit:,} more characters)"
+    return valid_unicode(whole)
+
+
+def hidden(name: object, value: Any) -> Any:
+    """The value of a field or a header, shortened if its name says that it is a secret."""
+    if not (isinstance(value, str) and SECRET_NAME.search(str(name))):
+        return value
+    if "password" in str(name).lower():
+        return "…"
+    secret = re.sub(r"(?i)^(Bearer|Basic) ", "", value)
+    return value.removesuffix(secret) + shorten(secret)
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """A copy that JSON can hold, of a record in any of the shapes that the SDKs use."""
+    if depth > DEEPEST:
+        return "… (cut: nested too deeply)"
+    value = record(value)
+    if isinstance(value, Mapping):
+        return {str(name): plain(hidden(name, item), depth + 1) for name, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        items = sorted(value, key=str) if isinstance(value, set | frozenset) else value
+        more = [f"… (cut: {len(items) - MOST_ITEMS:,} more items)"] if len(items) > MOST_ITEMS else []
+        return [plain(item, depth + 1) for item in items[:MOST_ITEMS]] + more
+    return value if value is None or isinstance(value, int | float) else safe_text(value)
+
+
+def record(value: Any) -> Any:
+    """A dataclass, a named tuple, a Pydantic model or a protobuf message as a dict. All else as it is."""
+    if isinstance(value, type):
+        return value
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value) if field.repr}
+    if hasattr(value, "_asdict"):
+        return value._asdict()
+    if hasattr(value, "model_dump"):
+        return value.model_dump(exclude_none=True)
+    if hasattr(value, "DESCRIPTOR"):
+        return MessageToDict(value)
+    return value
+
+
+def pretty(value: object, indent: int | None = 2) -> str:
+    """Indented JSON. Text that holds none stays as it is."""
+    if isinstance(value, str):
+        try:
+            parsed = json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+        if not isinstance(parsed, dict | list):
+            return value
+        value = parsed
+    return json.dumps(plain(value), indent=indent, ensure_ascii=False)
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+
+
+def entry(value: Any, column: object = "") -> str:
+    """A value as a table shows it."""
+    if value is None:
+        return ""
+    if is_number(value) and not LABEL_COLUMN.search(str(column)):
+        if not isinstance(value, float):
+            return f"{value:,}"
+        return f"{value:,.2f}" if abs(value) >= 1 else f"{value:.3g}"
+    if isinstance(value, datetime):
+        return value.isoformat(" ", "seconds")
+    value = plain(hidden(column, value))
+    if isinstance(value, list):
+        return safe_text(
+            ", ".join(item if isinstance(item, str) else pretty(item, None) for item in value), 500
+        )
+    return safe_text(pretty(value, None) if isinstance(value, dict) else value, 500)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def ticks(message: str) -> Markup:
+    """Text in which `this` and fenced lines are code, and nothing else has a meaning."""
+
+    escaped = re.sub(r"```\w*\n(.*?)\n? *```", r"<pre>\1</pre>", escape(safe_text(message, 4000)), flags=re.S)
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escaped))
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,7 +152,7 @@ class Display:
 
 
 def render(template: str, **context: object) -> Display:
-    """Every value that the template prints is redacted, cut to size and escaped."""
+    """Fill a template. Every value that it prints is redacted, cut to size and escaped."""
     return Display(_environment().get_template(f"{template}.html").render(context))
 
 
@@ -51,11 +163,11 @@ def _environment() -> Environment:
         loader=FunctionLoader(lambda name: (TEMPLATES / name).read_text(encoding="utf-8")),
         autoescape=True,
         undefined=StrictUndefined,
-        finalize=lambda value: value if hasattr(value, "__html__") else values.text(value),
+        finalize=lambda value: value if hasattr(value, "__html__") else safe_text(value),
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(values.FILTERS)
+    environment.filters.update(text=safe_text, pretty=pretty, duration=duration, counted=counted, ticks=ticks)
     return environment
 
 
@@ -98,3 +210,35 @@ class _TextReader(HTMLParser):
             data = data.lstrip() if self.parts[-1].endswith((" ", "\n")) else data
         if data and self._inside != "svg":
             self.parts.append(data)
+
+
+def markdown(text: str) -> Display:
+    """A model's text, with its tables and emphasis. HTML, links and images stay text.
+
+    A model that a prompt injection has turned could put stolen data in an image's URL.
+    """
+    parser = _parser()
+    tokens = parser.parse(safe_text(text))
+    for token in tokens:
+        # JupyterLab would list a real heading in the notebook's table of contents.
+        if token.type in ("heading_open", "heading_close"):
+            token.tag = "div"
+        if token.type == "heading_open":
+            token.attrSet("class", "title")
+    return Display(f'<div class="scroll">{parser.renderer.render(tokens, parser.options, {})}</div>')
+
+
+def code(value: object, title: str = "") -> Display:
+    """Text to the letter; anything else, or text that holds JSON, as indented JSON."""
+    return render("code", value=value, title=title)
+
+
+def note(text: str, tone: Literal["info", "good", "warn", "bad"] = "info") -> Display:
+    return render("note", text=text, tone=tone)
+
+
+@cache
+def _parser() -> MarkdownIt:
+
+    parser = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
+    return parser.disable(["link", "image", "autolink", "reference"])

@@ -1,47 +1,65 @@
-"""Codemode: answers become blocks, and blocks become results."""
+"""The codemode processor: an answer's Python blocks become events, run in the sandbox, and give results."""
 
 import asyncio
+import logging
 import secrets
+import textwrap
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from lib import tracing
-from lib.code_sandbox import MAX_WORKERS, CodeResult, Limits
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+from lib import console, tracing
+from lib.code_sandbox import MAX_WORKERS, CodeResult, HostFunctions, Limits
 from lib.errors import WorkshopError
 from lib.events.agent_events import (
     BLOCK_ADDED,
     BLOCK_STARTED,
+    CHUNK_ADDED,
     REQUEST_COMPLETED,
+    REQUEST_FAILED,
     RESULT_ADDED,
     TOOL_ADDED,
     Tool,
     text_in,
 )
-from lib.events.append import Append
-from lib.events.codemode.artifacts import write_artifact
-from lib.events.codemode.blocks import python_blocks
-from lib.events.codemode.context import Block, Functions
-from lib.events.codemode.running import MAX_TOOL_DEPTH, Runner, with_built_ins
-from lib.events.contract import Event
-from lib.events.failures import log_failure
-from lib.events.processor import Processor, define_processor
-from lib.events.retry import patiently
-from lib.events.waiting import NoSuchEvent, wait_for_event
+from lib.events.client import EventsClient, NoSuchEvent, wait_for_event
+from lib.events.codemode.context import (
+    Block,
+    Functions,
+    bound,
+    stubs,
+    with_built_ins,
+)
+from lib.events.contract import ERROR_OCCURRED, INVALID_EVENT_APPENDED, STREAM_PAUSED, Event
+from lib.events.processor import Append, Processor, define_processor
+from lib.events.retry import with_retry
+from lib.events.worker import log_failure
 from lib.events.workshop import Workshop
 from lib.identity import redact
 
+LANGUAGES = ("python", "python3", "py")
+MAX_TOOL_DEPTH = 2
 SLUG = "codemode"
 BLOCKS_AT_ONCE = MAX_WORKERS // (1 + MAX_TOOL_DEPTH)
 GRACE_SECONDS = 10
 INTERRUPTED = "The runner stopped during this block. Part of it may have run: check before you repeat it."
 CUT_OFF = "The block has no closing fence, so it may be incomplete and was not run. Write it again."
+TURN_SECONDS = 600
+SHOWN_FIELDS = ("model", "content", "text", "reason", "name", "output", "error")
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Toolbox:
-    """`blocks` counts every user's, so that two users on one stream never share a folder."""
+    """Codemode's state. `blocks` counts every user's, so that two on one stream never share a folder."""
 
     blocks: int = 0
     tools: dict[str, Tool] = field(default_factory=dict)
@@ -54,7 +72,7 @@ def codemode_processor(
     folder: Path = Path(".codemode"),
     limits: Limits | None = None,
 ) -> Processor[Toolbox]:
-    """`extras` join `ctx`. They run outside the sandbox, so they must check what they are given."""
+    """Make the processor. `extras` join `ctx`; they run outside the sandbox, and must check their input."""
     codemode = _Codemode(workshop, with_built_ins(extras), folder.absolute(), limits or Limits())
     return define_processor(
         slug=SLUG, initial_state=Toolbox(), reduce=codemode.reduce, after_append=codemode.after_append
@@ -67,7 +85,7 @@ class _Codemode:
     functions: Functions
     folder: Path
     limits: Limits
-    room: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(BLOCKS_AT_ONCE))
+    slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(BLOCKS_AT_ONCE))
 
     def reduce(self, event: Event, state: Toolbox) -> Toolbox:
         if event.type == BLOCK_ADDED:
@@ -95,19 +113,20 @@ class _Codemode:
             await append({"type": RESULT_ADDED, "payload": payload})
 
     async def _run_once(self, block: Block, state: Toolbox) -> CodeResult:
-        """A block may have posted a message, so only the runner whose claim is stored first may run it."""
+        """Run a block if this runner's claim is the stored one. Twice, it might post a message twice."""
         claim = {"block": block.event.offset, "claim": secrets.token_hex(8)}
         start = block.append.prepare({"type": BLOCK_STARTED, "payload": claim})
 
         async def attempt() -> CodeResult | Event:
-            # A claim starts the block's clock, so it needs the room. Waiting out a pause must not hold it.
-            async with self.room:
+            # A claim starts the block's clock, so it needs a slot. Waiting out a pause must not hold one.
+            async with self.slots:
                 started = await start()
                 return await self._run(block, state) if started.payload == claim else started
 
-        if isinstance(outcome := await patiently(attempt), CodeResult):
+        outcome = await with_retry(attempt)
+        if isinstance(outcome, CodeResult):
             return outcome
-        await self._outwait(outcome, block)
+        await self._wait_for_other_runner(outcome, block)
         # If the other runner gave a result, that one holds the key, and this one is dropped.
         return CodeResult(False, "", INTERRUPTED, 0)
 
@@ -129,8 +148,8 @@ class _Codemode:
             return CodeResult(False, "", f"The runner failed. {log_failure(SLUG, event, error)}", 0)
         return result
 
-    async def _outwait(self, started: Event, block: Block) -> None:
-        """Until the result is there, or a runner that is alive would have given one."""
+    async def _wait_for_other_runner(self, started: Event, block: Block) -> None:
+        """Wait until the result is there, or a runner that is alive would have given one."""
 
         def is_result(event: Event) -> bool:
             is_ours = event.author == started.author and event.payload.get("block") == block.event.offset
@@ -141,3 +160,98 @@ class _Codemode:
         with suppress(NoSuchEvent):
             client, path = block.append.client, started.stream_path
             await wait_for_event(client, path, is_result, after=started.offset, timeout=seconds)
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Runs a block. Each call of a tool gets a sandbox of its own, so a faulty one harms only its caller."""
+
+    block: Block
+    functions: Functions
+    tools: Mapping[str, Tool]
+    limits: Limits
+    depth: int = 0
+
+    async def run(self, code: str) -> CodeResult:
+        return await self.block.workshop.code_sandbox.run(
+            code,
+            functions={"ctx": self._ctx()},
+            stubs=stubs(self.functions, self.tools),
+            name="code.py",
+            limits=self.limits,
+        )
+
+    def _ctx(self) -> HostFunctions:
+        # One tool at a time: callers that took all of the sandbox's workers would wait for ever.
+        turn = asyncio.Lock()
+        tools = {name: partial(self._call, tool, turn) for name, tool in self.tools.items()}
+        return {**bound(self.functions, self.block), **tools}
+
+    async def _call(self, tool: Tool, turn: asyncio.Lock, /, *args: Any, **kwargs: Any) -> Any:
+        if self.depth == MAX_TOOL_DEPTH:
+            raise RecursionError(f"Tools may call tools only {MAX_TOOL_DEPTH} deep.")
+        returned: list[Any] = []
+
+        async def keep(value: Any) -> None:
+            returned.append(value)
+
+        async with turn:
+            result = await self.block.workshop.code_sandbox.run(
+                f"{tool.code}\nawait _keep(await {tool.name}(*_args, **_kwargs))",
+                inputs={"_args": args, "_kwargs": kwargs},
+                functions={"ctx": replace(self, depth=self.depth + 1)._ctx(), "_keep": keep},
+                name=f"{tool.name}.py",
+                limits=self.limits,
+            )
+        if not result.success:
+            raise RuntimeError(f"The tool {tool.name} failed.\n{result.error}")
+        return returned[-1]
+
+
+def python_blocks(answer: str) -> list[dict[str, Any]]:
+    """A payload of `codemode-block-added` for each fenced Python block."""
+    payloads: list[dict[str, Any]] = []
+    for token in MarkdownIt().disable("html_block").parse(answer):
+        if token.type == "fence" and _language(token) in LANGUAGES and token.content.strip():
+            payloads.append({"code": token.content})
+            if not _is_closed(token):
+                payloads[-1]["cut_off"] = True
+    return payloads
+
+
+def _language(fence: Token) -> str:
+    return fence.info.strip().partition(" ")[0].lower()
+
+
+def _is_closed(fence: Token) -> bool:
+    """Whether a fence has its closing line. Markdown does not need one, but half a program must not run."""
+    first, after_last = fence.map or (0, 0)
+    return after_last - first == fence.content.removesuffix("\n").count("\n") + 3
+
+
+def write_artifact(root: Path, project: str, stream_path: str, count: int, code: str) -> None:
+    """Save a copy of a block for a person to read. Nothing reads it back, so a failure is only logged."""
+    target = root / f"{project}{stream_path}" / str(count) / "code.py"
+    try:
+        if not target.resolve().is_relative_to(root.resolve()):
+            raise PermissionError(f"it leads out of {root}")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_text(code, encoding="utf-8", newline="")
+    except OSError as error:
+        logger.warning("%s was not written: %s", target, error)
+
+
+async def show_turn(client: EventsClient, path: str, after: int = 0) -> int:
+    """Print events up to an answer that holds no code, and return its offset."""
+
+    def show(event: Event) -> bool:
+        if event.type != CHUNK_ADDED:
+            console.say(f"{path} {event.offset} {event.type}")
+        if event.type not in (CHUNK_ADDED, INVALID_EVENT_APPENDED):
+            for name in filter(event.payload.get, SHOWN_FIELDS):
+                console.say(textwrap.indent(str(event.payload[name]).strip(), "    "))
+        if event.type in (REQUEST_FAILED, ERROR_OCCURRED, STREAM_PAUSED):
+            raise WorkshopError(f"The turn on {path} ended with {event.type}, as shown above.")
+        return event.type == REQUEST_COMPLETED and not python_blocks(event.payload["text"])
+
+    return (await wait_for_event(client, path, show, after=after, timeout=TURN_SECONDS)).offset

@@ -1,7 +1,6 @@
 """Slack: a signed way in, a processor that makes input of it, and `ctx` functions that answer."""
 
-from lib.events.slack.processor import slack_processor
-from lib.events.slack.replies import slack_functions
-from lib.events.slack_events import channel_path, slack_message
+from lib.events.slack.bot import slack_functions, slack_processor
+from lib.events.slack.intake import channel_path, slack_message
 
 __all__ = ["channel_path", "slack_functions", "slack_message", "slack_processor"]

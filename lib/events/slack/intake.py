@@ -1,8 +1,8 @@
-"""The route that Slack posts to. It stores the request and answers; processors do the slow work later."""
+"""What Slack sends: the route that stores it at once, and how a processor reads it later."""
 
 import hashlib
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from pydantic_core import from_json
@@ -12,17 +12,56 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from lib.events.connection import configured_user
-from lib.events.contract import STREAM_RESUMED, EventInput, event_from_outside, own_key
+from lib.events.agent_events import SLACK_AUTHOR, without_tokens
+from lib.events.client import configured_user
+from lib.events.contract import (
+    INVALID_EVENT_APPENDED,
+    STREAM_RESUMED,
+    Event,
+    EventInput,
+    event_from_outside,
+    own_key,
+)
 from lib.events.errors import RunawayLoop, StreamPaused
-from lib.events.slack_events import SLACK_AUTHOR, channel_path, without_tokens
-from lib.events.store import EventStore
+from lib.events.service.store import EventStore
 from lib.identity.directory import checked_name
 from lib.settings import Settings, load_settings
 from lib.web.problems import Problem, app_of
 
 ROUTE = "/slack/events"
 FORM = "application/x-www-form-urlencoded"
+
+
+class SlackMessage(NamedTuple):
+    """A person's words to the app. Only a slash command comes with a `response_url`."""
+
+    user: str
+    channel: str
+    text: str
+    thread: str | None
+    response_url: str | None
+
+
+def slack_message(event: Event) -> SlackMessage | None:
+    """A slash command, a mention or a direct message. Never a bot's, or the app would answer itself."""
+    if (event.type, event.author) != (INVALID_EVENT_APPENDED, SLACK_AUTHOR):
+        return None
+    raw = event.payload["raw_input"]
+    if "command" in raw:
+        text = raw.get("text", "")
+        return SlackMessage(
+            raw.get("user_id", ""), raw.get("channel_id", ""), text, None, raw.get("response_url")
+        )
+    inner = raw.get("event", {})
+    is_direct = inner.get("type") == "message" and inner.get("channel_type") == "im"
+    if not (is_direct or inner.get("type") == "app_mention") or "bot_id" in inner or "user" not in inner:
+        return None
+    return SlackMessage(inner["user"], inner["channel"], inner.get("text", ""), inner.get("thread_ts"), None)
+
+
+def channel_path(channel: str) -> str:
+    """The channel's own stream, so that what is said in one is not remembered in another."""
+    return f"/slack/{channel.lower()}"
 
 
 def slack_app(store: EventStore) -> ASGIApp:
@@ -45,7 +84,7 @@ def slack_app(store: EventStore) -> ASGIApp:
 
 
 async def _keep(store: EventStore, project: str, path: str, event: EventInput) -> None:
-    """Nobody in Slack can resume a channel, so this does. The loop ended when its last event was dropped."""
+    """Store what Slack sent. If the channel's stream is paused, resume it: nobody in Slack can."""
     while True:
         try:
             await store.append(project, path, event, SLACK_AUTHOR, keep_first=True)
@@ -55,7 +94,8 @@ async def _keep(store: EventStore, project: str, path: str, event: EventInput) -
 
 
 def _verify(request: Request, body: bytes, settings: Settings) -> None:
-    if not (secret := settings.slack_signing_secret):
+    secret = settings.slack_signing_secret
+    if not secret:
         reason = "This stack takes nothing from Slack until SLACK_SIGNING_SECRET is set in its settings."
         raise Problem(reason, status=503, code="slack_not_set_up")
     # The verifier overflows on a timestamp of hundreds of digits.
@@ -83,12 +123,12 @@ def _parsed(body: bytes, is_form: bool) -> dict[str, Any]:
 
 
 def _key(raw: dict[str, Any], body: bytes) -> str:
-    """A retry is known by this, and not by its header: the first delivery may never have arrived."""
+    """The key by which a retry is known. Its header would not do: the first delivery may have been lost."""
     return own_key(SLACK_AUTHOR, raw.get("event_id") or hashlib.sha256(body).hexdigest())
 
 
 def _project(settings: Settings) -> str:
-    """From the settings, never from the URL, which the signature does not cover."""
+    """The project that the settings name. The URL cannot say, since the signature does not cover it."""
     return checked_name(settings.project_slug or configured_user(settings), "a project")
 
 

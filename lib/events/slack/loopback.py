@@ -18,8 +18,7 @@ from starlette.routing import Route
 
 from lib.errors import WorkshopError
 from lib.events.errors import refusal_from
-from lib.events.slack.intake import FORM, ROUTE
-from lib.events.slack_events import channel_path
+from lib.events.slack.intake import FORM, ROUTE, channel_path
 from lib.events.workshop import Workshop
 from lib.settings import load_settings
 from lib.web.loopback import client_options, exempt_loopback_from_proxies
@@ -63,7 +62,8 @@ class LoopbackSlack:
 
     async def command(self, text: str, **fields: str) -> None:
         """The person types `/ask text`."""
-        self._uses_left[hook := secrets.token_hex(12)] = USES_OF_A_RESPONSE_URL
+        hook = secrets.token_hex(12)
+        self._uses_left[hook] = USES_OF_A_RESPONSE_URL
         form = {"token": "legacy-token", "command": "/ask", "text": text, "channel_id": self.channel}
         form |= {"user_id": USER["id"], "response_url": f"http://{self.host}/commands/{hook}", **fields}
         await self._deliver(urlencode(form), FORM)
@@ -89,14 +89,16 @@ class LoopbackSlack:
         response = await self.send(body, self.signed(body, time.time()) | {"Content-Type": content_type})
         if not response.is_success:
             raise refusal_from(response.status_code, response.content)
-        if (project := response.headers["x-project"]) != self._project:
+        project = response.headers["x-project"]
+        if project != self._project:
             raise WorkshopError(
                 f"The stack keeps Slack's messages in the project {project}, and not in {self._project}. "
                 "Give the stack and the script the same WORKSHOP_USER and PROJECT_SLUG."
             )
 
     async def _respond(self, request: Request) -> Response:
-        if not self._uses_left.get(hook := request.path_params["hook"]):
+        hook = request.path_params["hook"]
+        if not self._uses_left.get(hook):
             return PlainTextResponse("used_url", 404)
         self._uses_left[hook] -= 1
         self.posts.append(await request.json() | {"via": "response_url"})
@@ -105,7 +107,8 @@ class LoopbackSlack:
     async def _api(self, request: Request) -> Response:
         if request.headers.get("authorization") != f"Bearer {self.bot_token}":
             return JSONResponse({"ok": False, "error": "invalid_auth"})
-        if (method := request.path_params["method"]) == "users.info":
+        method = request.path_params["method"]
+        if method == "users.info":
             return JSONResponse({"ok": True, "user": USER})
         is_form = request.headers["content-type"].startswith(FORM)
         arguments = dict(await request.form()) if is_form else await request.json()
@@ -117,8 +120,9 @@ class LoopbackSlack:
 
 @asynccontextmanager
 async def loopback_slack(workshop: Workshop) -> AsyncIterator[LoopbackSlack]:
-    """For a script: it makes this Slack the one allowed host, and a signing secret up if none is set."""
-    if not (secret := load_settings().slack_signing_secret):
+    """Run a Slack for a script, as the one allowed host. A signing secret is made up if none is set."""
+    secret = load_settings().slack_signing_secret
+    if not secret:
         os.environ["SLACK_SIGNING_SECRET"] = secrets.token_hex()
     signing_secret = secret.get_secret_value() if secret else os.environ["SLACK_SIGNING_SECRET"]
     async with LoopbackSlack(workshop.url, workshop.project, signing_secret).running() as slack:

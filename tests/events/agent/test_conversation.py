@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lib.events import Event
-from lib.events.agent.conversation import (
+from lib.events.agent import (
     MAX_HISTORY_CHARACTERS,
     MAX_MESSAGES,
     MAX_RESULT_CHARACTERS,

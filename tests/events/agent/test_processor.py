@@ -10,7 +10,7 @@ from starlette.responses import Response, StreamingResponse
 from lib.events import PatternProcessorRuntime
 from lib.events.agent import agent_processor
 from lib.events.codemode import codemode_prompt
-from lib.events.loop_guard import MAX_CHAIN, MAX_REPEATS
+from lib.events.service.loop_guard import MAX_CHAIN, MAX_REPEATS
 from tests.events.agent_support import PATH, add, fenced, next_after, settle, types_in
 from tests.events.support import PATIENCE, of_type
 from tests.support.model_server import failure
@@ -185,7 +185,7 @@ async def test_two_runners_ask_the_model_once(agent, client, workshop_of, model)
 
 
 async def test_a_runner_takes_over_from_one_that_fell_silent(agent, client, workshop_of, model, monkeypatch):
-    monkeypatch.setattr("lib.events.agent.processor.TAKEOVER_SECONDS", 2)
+    monkeypatch.setattr("lib.events.agent.TAKEOVER_SECONDS", 2)
     model.script = [stalled("cut"), "Whole."]
     async with agent() as one, agent(workshop_of()) as other:
         await settle(one, client), await settle(other, client)

@@ -5,7 +5,7 @@ import pytest
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response, StreamingResponse
 
-from lib.events.codemode.streams import PAGE_EVENTS
+from lib.events.codemode.context import PAGE_EVENTS
 from lib.web.server import listen, serving
 from tests.events.agent_support import PATH, add, next_after, run
 from tests.events.support import of_type

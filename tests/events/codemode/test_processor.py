@@ -4,8 +4,7 @@ import pytest
 
 from lib.code_sandbox import Limits
 from lib.errors import WorkshopError
-from lib.events.codemode.artifacts import write_artifact
-from lib.events.codemode.processor import BLOCKS_AT_ONCE
+from lib.events.codemode.processor import BLOCKS_AT_ONCE, write_artifact
 from tests.events.agent_support import PATH, add, fenced, next_after, run, settle, types_in
 from tests.events.support import of_type, pause, until
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lib.events.slack import slack_functions
-from lib.events.slack.replies import WORD_JOINER, plain_message
+from lib.events.slack.bot import WORD_JOINER, plain_message
 from lib.settings import Settings
 from tests.events.agent_support import run
 from tests.support.slack import SlackMock

@@ -21,7 +21,7 @@ from lib.models.endpoint import ModelError
 
 
 class ScriptedReply(BaseModel):
-    """`when` is sought in the newest input and `recall` in all input. Their named groups fill `say`."""
+    """One reply. `when` is sought in the newest input and `recall` in all. Their named groups fill `say`."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -68,7 +68,8 @@ class ScriptedModel(BaseChatModel):
     def _reply(self, messages: list[BaseMessage]) -> tuple[str, float]:
         inputs = [each.text for each in messages if each.type == "human"]
         for reply in self.replies:
-            if (now := reply.when.search(inputs[-1])) and (before := reply.recall.search("\n".join(inputs))):
+            now, before = reply.when.search(inputs[-1]), reply.recall.search("\n".join(inputs))
+            if now and before:
                 text = Template(reply.say).safe_substitute(before.groupdict() | now.groupdict())
                 return text, reply.seconds_per_word
         raise ModelError("No scripted reply fits this input. Add one, or set up a model: see docs/models.md.")
@@ -76,7 +77,8 @@ class ScriptedModel(BaseChatModel):
 
 def model_or_script(workshop: Workshop, script: Path) -> BaseChatModel:
     """The configured model; with none, the replies in `script`."""
-    if not is_stand_in(model := workshop.chat_model()):
+    model = workshop.chat_model()
+    if not is_stand_in(model):
         return model
     console.say(
         f"No model is set up, so the model's replies are scripted, in {script.name}. The rest is real."

@@ -5,7 +5,7 @@ import pytest
 from lib.events import EventInput, PatternProcessorRuntime, ProcessorRuntime, define_processor
 from lib.events.contract import Cause
 from lib.events.errors import RunawayLoop, StreamPaused
-from lib.events.loop_guard import MAX_ALTERNATIONS, MAX_CHAIN, LoopGuard
+from lib.events.service.loop_guard import MAX_ALTERNATIONS, MAX_CHAIN, LoopGuard
 from lib.events.testing import wait_for_event
 from tests.events.support import PATIENCE, PING, of_type, on_ping, ping_pong, until
 
@@ -33,7 +33,7 @@ async def test_two_processors_that_answer_each_other_are_paused_until_resumed(cl
 
 
 async def test_a_loop_that_branches_is_paused_long_before_it_grows_deep(client, monkeypatch):
-    monkeypatch.setattr("lib.events.loop_guard.MAX_REPEATS", 30)
+    monkeypatch.setattr("lib.events.service.loop_guard.MAX_REPEATS", 30)
 
     async def double(event, pings, append):
         await append(event=PING)
@@ -45,7 +45,7 @@ async def test_a_loop_that_branches_is_paused_long_before_it_grows_deep(client, 
 
 
 async def test_a_loop_through_ever_new_streams_and_the_bare_client_is_stopped(client, monkeypatch):
-    monkeypatch.setattr("lib.events.loop_guard.MAX_CHAIN", 5)
+    monkeypatch.setattr("lib.events.service.loop_guard.MAX_CHAIN", 5)
 
     async def move_on(event, pings, append):
         await client.append(event.stream_path + "x", PING)
@@ -59,7 +59,7 @@ async def test_a_loop_through_ever_new_streams_and_the_bare_client_is_stopped(cl
 async def test_a_loop_that_branches_into_new_streams_pauses_the_one_where_it_began(
     client, monkeypatch, trigger
 ):
-    monkeypatch.setattr("lib.events.loop_guard.MAX_NEW_STREAMS", 10)
+    monkeypatch.setattr("lib.events.service.loop_guard.MAX_NEW_STREAMS", 10)
 
     async def split(event, state, append):
         if event.type == trigger and event.stream_path.count("/") < 6:
@@ -75,8 +75,8 @@ async def test_a_loop_that_branches_into_new_streams_pauses_the_one_where_it_beg
 
 
 async def test_one_event_may_fan_out_to_many_streams_that_each_take_a_few_turns(client, monkeypatch):
-    monkeypatch.setattr("lib.events.loop_guard.MAX_NEW_STREAMS", 3)
-    monkeypatch.setattr("lib.events.loop_guard.MAX_REPEATS", 5)
+    monkeypatch.setattr("lib.events.service.loop_guard.MAX_NEW_STREAMS", 3)
+    monkeypatch.setattr("lib.events.service.loop_guard.MAX_REPEATS", 5)
     shops = [f"/a/{number}" for number in range(10)]
 
     async def work(event, pings, append):
@@ -111,7 +111,7 @@ def test_streamed_output_trips_nothing_however_long_or_deep_in_a_conversation():
 
 
 async def test_a_job_that_streams_quickly_is_not_paused(client, monkeypatch):
-    monkeypatch.setattr("lib.events.loop_guard.MAX_REPEATS", 10)
+    monkeypatch.setattr("lib.events.service.loop_guard.MAX_REPEATS", 10)
 
     async def stream(append):
         for kind in ["chunk"] * 2 * MAX_CHAIN + ["done"]:

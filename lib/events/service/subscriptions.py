@@ -11,11 +11,10 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
 from lib.errors import WorkshopError
 from lib.events.allow_list import allowed_client, require_allowed
-from lib.events.contract import READ
+from lib.events.contract import READ, SHORTEST_SECRET, Subscription, signed_headers
 from lib.events.paths import normalize_path
-from lib.events.retry import back_off, patiently
-from lib.events.signing import SHORTEST_SECRET, signed_headers
-from lib.events.store import EventStore
+from lib.events.retry import back_off, with_retry
+from lib.events.service.store import EventStore
 from lib.identity import STREAMS, AccessDenied, Identity
 from lib.web.problems import Problem
 
@@ -53,18 +52,8 @@ class SubscriptionInput(BaseModel):
     secret: SecretStr = Field(min_length=SHORTEST_SECRET, max_length=256)
 
 
-class Subscription(BaseModel):
-    """What its owner may see. `failure` says why the next event is still waiting."""
-
-    name: str
-    path: str
-    url: str
-    delivered: int
-    failure: str | None = None
-
-
 class Subscriptions:
-    """A subscription outlives its owner's session, but not their grant."""
+    """Keeps the subscriptions and pushes for each. One outlives its owner's session, but not their grant."""
 
     def __init__(self, store: EventStore, identity: Identity) -> None:
         self._store = store
@@ -120,7 +109,8 @@ class Subscriptions:
 
     async def _push_all(self, key: Key) -> None:
         sql = f"SELECT path, url, secret, delivered FROM subscriptions {WHERE_KEY}"
-        if not (row := self._store.reader.one(sql, key)):
+        row = self._store.reader.one(sql, key)
+        if not row:
             return
         path, url, secret, delivered = row
         advance = f"UPDATE subscriptions SET delivered = ? {WHERE_KEY} AND path = ?"
@@ -141,7 +131,8 @@ class Subscriptions:
     async def _push(self, key: Key, http: httpx2.AsyncClient, url: str, secret: str, body: bytes) -> None:
         for seconds in back_off(LONGEST_WAIT_SECONDS):
             self._require_rights(key)
-            if not (failure := await _failure_of_post(http, url, secret, body)):
+            failure = await _failure_of_post(http, url, secret, body)
+            if not failure:
                 self._failures.pop(key, None)
                 return
             if self._failures.get(key) != failure:
@@ -155,11 +146,11 @@ class Subscriptions:
             raise AccessDenied(f"Subscription {key.name} ended: {key.user_id} may not read {key.project}.")
 
     async def _write(self, sql: str, *values: object) -> None:
-        await patiently(lambda: self._store.commits.apply(lambda: self._store.writer.execute(sql, values)))
+        await with_retry(lambda: self._store.commits.apply(lambda: self._store.writer.execute(sql, values)))
 
 
 async def _failure_of_post(http: httpx2.AsyncClient, url: str, secret: str, body: bytes) -> str | None:
-    """Only the status counts: a long answer is not read to its end, and a redirect is not followed."""
+    """Push once, and say why it failed. A long answer is not read, and a redirect is not followed."""
     headers = {"Content-Type": "application/json", **signed_headers(secret, body)}
     try:
         async with http.stream("POST", url, content=body, headers=headers) as response:

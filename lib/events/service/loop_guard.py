@@ -39,7 +39,7 @@ class _Chain:
 
 
 @dataclass
-class _Rally:
+class _Alternation:
     last_types: deque[str] = field(default_factory=lambda: deque(maxlen=2))
     turns: int = 0
     since: float = 0
@@ -50,15 +50,15 @@ class LoopGuard:
         self._clock = clock
         self._chain = lru_cache(REMEMBERED)(lambda stream, origin: _Chain())
         self._spread = lru_cache(REMEMBERED)(lambda project, origin: _Chain())
-        self._rally = lru_cache(REMEMBERED)(lambda stream: _Rally())
+        self._alternation = lru_cache(REMEMBERED)(lambda stream: _Alternation())
 
     def judge(self, stream: int, event: EventInput) -> Verdict | None:
         if event.cause:
             return self._judge_chain(self._chain(stream, event.cause.origin), event.type, event.cause)
-        return self._judge_rally(self._rally(stream), event.type)
+        return self._judge_alternation(self._alternation(stream), event.type)
 
     def judge_new_stream(self, project: str, cause: Cause) -> Verdict | None:
-        """A loop that branches into new streams leaves too little in any one of them to be seen there."""
+        """Catch a loop that branches into new streams, which leaves too little in any one to be seen."""
         if max(cause.types.values(), default=0) < 2:
             return None
         spread = self._spread(project, cause.origin)
@@ -79,15 +79,20 @@ class LoopGuard:
             return None
         return chain.catch(reason)
 
-    def _judge_rally(self, rally: _Rally, event_type: str) -> Verdict | None:
-        """Programs that use bare HTTP name no causes. Two that answer each other still take turns."""
+    def _judge_alternation(self, alternation: _Alternation, event_type: str) -> Verdict | None:
+        """Catch two programs that answer each other on bare HTTP. They name no causes, but take turns."""
         now = self._clock()
-        takes_turn = len(rally.last_types) == 2 and rally.last_types[0] == event_type != rally.last_types[1]
-        rally.last_types.append(event_type)
-        if not takes_turn or now - rally.since > ALTERNATION_SECONDS:
-            rally.turns, rally.since = 0, now
-        rally.turns += 1
-        if rally.turns <= MAX_ALTERNATIONS:
+        takes_turn = (
+            len(alternation.last_types) == 2
+            and alternation.last_types[0] == event_type != alternation.last_types[1]
+        )
+        alternation.last_types.append(event_type)
+        if not takes_turn or now - alternation.since > ALTERNATION_SECONDS:
+            alternation.turns, alternation.since = 0, now
+        alternation.turns += 1
+        if alternation.turns <= MAX_ALTERNATIONS:
             return None
-        rally.turns = 0
-        return Verdict(f"{' and '.join(rally.last_types)} took {MAX_ALTERNATIONS} turns within a minute.")
+        alternation.turns = 0
+        return Verdict(
+            f"{' and '.join(alternation.last_types)} took {MAX_ALTERNATIONS} turns within a minute."
+        )

@@ -1,4 +1,4 @@
-"""`ctx.slack` and `ctx.slack_api`. Whatever a block says goes to Slack as plain text."""
+"""A Slack bot's two halves: messages become an agent's input, and `ctx.slack` answers in plain text."""
 
 import asyncio
 import html
@@ -6,18 +6,34 @@ import re
 from typing import Any
 
 import httpx2
+import yaml
 from slack_sdk import WebClient
 from slack_sdk.errors import SlackApiError
 
 from lib.errors import WorkshopError
+from lib.events.agent_events import INPUT_ADDED, for_a_model, without_tokens
 from lib.events.allow_list import require_allowed
 from lib.events.codemode import Block, Functions
-from lib.events.codemode.fetch import send
-from lib.events.slack_events import slack_message, without_tokens
+from lib.events.codemode.context import send
+from lib.events.contract import Event
+from lib.events.processor import Append, Processor, define_processor
+from lib.events.slack.intake import slack_message
 from lib.settings import load_settings
 
 MAX_TEXT_CHARACTERS = 40_000
 WORD_JOINER = "\u2060"
+
+
+def slack_processor() -> Processor[None]:
+    """Pass Slack's messages on as input. Whoever runs it lends their rights to all who can reach the app."""
+    return define_processor(slug="slack-input", after_append=_pass_on)
+
+
+async def _pass_on(event: Event, state: None, append: Append) -> None:
+    if slack_message(event):
+        shown = yaml.safe_dump(for_a_model(event.payload["raw_input"]), allow_unicode=True, width=1000)
+        content = f"Slack sent this, at offset {event.offset}. Answer it in Slack.\n```yaml\n{shown}```"
+        await append({"type": INPUT_ADDED, "payload": {"content": content}})
 
 
 class SlackFailed(WorkshopError):
@@ -38,7 +54,10 @@ def slack_functions(client: WebClient | None = None) -> Functions:
 
 
 def plain_message(text: str) -> dict[str, Any]:
-    """Mentions and disguised links need `<`. A bare @channel needs `link_names`, and is broken up anyway."""
+    """Make a message that Slack shows to the letter, and that can ping nobody.
+
+    Mentions and disguised links need `<`. A bare @channel needs `link_names`, and is broken up anyway.
+    """
     if len(text) > MAX_TEXT_CHARACTERS:
         raise SlackFailed(f"Slack takes {MAX_TEXT_CHARACTERS:,} characters in a message. Say less.")
     quiet = re.sub(r"(?i)@(?=(?:channel|here|everyone|group)\b)", f"@{WORD_JOINER}", text)
@@ -53,7 +72,8 @@ class _Slack:
     async def reply(self, block: Block, offset: int, text: str) -> None:
         """Answer the Slack message at this offset of your stream, in plain text."""
         page = await block.append.client.page(block.event.stream_path, max(0, offset - 1), limit=1)
-        if not page.events or not (message := slack_message(page.events[0])):
+        message = slack_message(page.events[0]) if page.events else None
+        if not message:
             raise SlackFailed(f"There is no Slack message at offset {offset} of {block.event.stream_path}.")
         if not message.response_url:
             await self.post_message(block, message.channel, text, message.thread)

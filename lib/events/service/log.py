@@ -18,8 +18,8 @@ from lib.events.contract import (
     EventInput,
 )
 from lib.events.errors import KeyConflict, RunawayLoop, StreamPaused, WrongOffset
-from lib.events.loop_guard import LoopGuard, Verdict
 from lib.events.paths import ROOT, ancestors
+from lib.events.service.loop_guard import LoopGuard, Verdict
 from lib.state import Database
 from lib.web.problems import Problem
 
@@ -57,6 +57,8 @@ def find_stream(database: Database, project: str, path: str) -> Stream | None:
 
 
 class Log:
+    """Appends events. `touched` collects the streams that have grown, for whoever wakes their readers."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._database.create(SCHEMA)
@@ -65,7 +67,8 @@ class Log:
 
     def append(self, project: str, path: str, event: EventInput, author: str, keep_first: bool) -> bytes:
         stream = find_stream(self._database, project, path)
-        if stream and (earlier := self._earlier(stream, event, author, keep_first)):
+        earlier = self._earlier(stream, event, author, keep_first) if stream else None
+        if earlier:
             return earlier
         offset = stream.head + 1 if stream else 2
         if event.offset not in (None, offset):
@@ -79,9 +82,11 @@ class Log:
         return body
 
     def _earlier(self, stream: Stream, event: EventInput, author: str, keep_first: bool) -> bytes | None:
+        """The stored event that this one repeats, going by its idempotency key."""
         key = event.idempotency_key
         sql = "SELECT body FROM events WHERE stream = ? AND key = ?"
-        if not key or not (row := self._database.one(sql, (stream.id, key))):
+        row = self._database.one(sql, (stream.id, key)) if key else None
+        if not row:
             return None
         stored = Event.model_validate_json(row[0])
         # In a shared project, someone else may have taken the key. Their event must not pass for ours.
@@ -102,7 +107,7 @@ class Log:
             self._set_paused(stream, None)
 
     def _admit_new_stream(self, project: str, cause: Cause, author: str) -> None:
-        """The pause goes where the loop began, if that is in this project: nobody watches its last twig."""
+        """Stop a loop that keeps making streams. The pause goes where it began, since a user looks there."""
         if verdict := self._guard.judge_new_stream(project, cause):
             for path in (cause.origin.partition("@")[0], ROOT):
                 if stream := find_stream(self._database, project, path):
@@ -115,10 +120,11 @@ class Log:
         raise RunawayLoop(f"A runaway loop paused {stream.path}: {verdict.reason} {HOW_TO_RESUME}")
 
     def _create(self, project: str, path: str, first: EventInput, author: str) -> Stream:
-        """Ancestors that do not exist yet are created on the way down, and announced like any stream."""
+        """Create a stream and its missing ancestors, and announce each on all the streams above it."""
         lineage: list[Stream] = []
         for each in (*ancestors(path), path):
-            if not (stream := find_stream(self._database, project, each)):
+            stream = find_stream(self._database, project, each)
+            if not stream:
                 ((new_id,),) = self._database.all(
                     "INSERT INTO streams (project, path) VALUES (?, ?) RETURNING id", (project, each)
                 )
@@ -162,5 +168,5 @@ def _serialized(path: str, offset: int, event: EventInput, author: str) -> bytes
 
 
 def _content(event: Event | EventInput) -> str:
-    """As text, because in Python `True == 1`."""
+    """What an event says, for comparing. It is text, because in Python `True == 1`."""
     return json.dumps([event.type, event.payload, event.metadata or {}], sort_keys=True)

@@ -1,7 +1,8 @@
-"""The streams over HTTP. The stack's guard has verified the caller; here their scopes are checked."""
+"""The streams and their page over HTTP. The guard has verified the caller; here scopes are checked."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -9,7 +10,7 @@ from pydantic_core import from_json, to_json
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from lib.errors import field_faults, listing
 from lib.events.contract import (
@@ -23,15 +24,30 @@ from lib.events.contract import (
 )
 from lib.events.errors import BadPath
 from lib.events.paths import ROOT, Pattern, normalize_path
-from lib.events.progress import Progress
-from lib.events.store import EventStore, Pages
-from lib.events.subscriptions import Key, SubscriptionInput, Subscriptions
+from lib.events.service.store import EventStore, Pages, Progress
+from lib.events.service.subscriptions import Key, SubscriptionInput, Subscriptions
 from lib.identity import AccessDenied, Identity, current_caller
 from lib.identity.directory import BadName, checked_name
 from lib.web.problems import Problem, app_of, read_json
 
 PREFIX = "/api/streams"
 JSON = "application/json"
+
+PAGE_FOLDER = Path(__file__).parent.parent / "page"
+PAGE_FILES = {
+    "/streams": ("index.html", "text/html"),
+    "/streams/page.css": ("page.css", "text/css"),
+    "/streams/page.js": ("page.js", "text/javascript"),
+    "/streams/api.js": ("api.js", "text/javascript"),
+}
+PAGE_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; base-uri 'none'; "
+        "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
 
 
 class Query(BaseModel):
@@ -53,6 +69,8 @@ class Access(NamedTuple):
 
 
 class StreamsService:
+    """The routes below `/api/streams`, as `app`, and the subscriptions that push from the same store."""
+
     def __init__(self, store: EventStore, identity: Identity) -> None:
         self._store = store
         self._audit = identity.audit
@@ -131,6 +149,15 @@ class StreamsService:
             self._audit.deny(caller, f"{request.method} {request.scope['path']}", reason)
             raise AccessDenied(reason)
         return Access(caller.project, caller.user_id)
+
+
+def page_app() -> ASGIApp:
+    """Serve the page on which a user browses their streams. Its files have no rights of their own."""
+    routes = []
+    for path, (name, media_type) in PAGE_FILES.items():
+        file = Response((PAGE_FOLDER / name).read_bytes(), headers=PAGE_HEADERS, media_type=media_type)
+        routes.append(Route(path, file, methods=["GET"]))
+    return app_of(*routes)
 
 
 async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:

@@ -12,8 +12,8 @@ from starlette.routing import Route
 
 from lib.errors import WorkshopError
 from lib.events import create_events_client, deployed_processor
+from lib.events.contract import signed_headers
 from lib.events.errors import HostNotAllowed
-from lib.events.signing import signed_headers
 from lib.events.testing import wait_for_event
 from lib.web.problems import app_of
 from lib.web.server import listen, serving
@@ -107,7 +107,7 @@ async def test_a_withdrawn_grant_or_a_removed_user_ends_a_subscription(stack, cl
 
 
 async def test_secrets_are_long_and_never_shown_and_subscriptions_are_few(client, receiver, monkeypatch):
-    monkeypatch.setattr("lib.events.subscriptions.MAX_PER_USER", 1)
+    monkeypatch.setattr("lib.events.service.subscriptions.MAX_PER_USER", 1)
     with pytest.raises(WorkshopError, match="secret"):
         await client.subscribe("s", path="/a", url=receiver.url, secret="short")
     await client.subscribe("s", path="/a", url=receiver.url, secret=SECRET)
@@ -122,7 +122,7 @@ async def test_a_deployed_processor_refuses_what_is_unsigned_changed_old_or_for_
         json.dumps({"project": each, "event": event}).encode() for each in ("analyst_duc", "public")
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("lib.events.signing.time", SimpleNamespace(time=lambda: time.time() - 400))
+        patch.setattr("lib.events.contract.time", SimpleNamespace(time=lambda: time.time() - 400))
         old = signed_headers(SECRET, body)
     async with (
         deployed_processor(client, ping_pong(), SECRET) as app,

@@ -8,14 +8,14 @@ import pytest
 from lib.events import EventInput
 from lib.events.errors import NotStored, WrongOffset
 from lib.events.paths import Pattern
-from lib.events.store import EventStore
+from lib.events.service.store import EventStore
 from lib.state import StateFolder
 from tests.events.support import PATIENCE, PING
 
 
 @pytest.fixture(params=["quick disk", "slow disk"])
 def store(request, tmp_path, monkeypatch):
-    monkeypatch.setattr("lib.events.group_commit.QUICK_SECONDS", 1e9 if request.param == "quick disk" else 0)
+    monkeypatch.setattr("lib.events.service.store.QUICK_SECONDS", 1e9 if request.param == "quick disk" else 0)
     with closing(StateFolder(tmp_path)) as state:
         yield EventStore(state)
 

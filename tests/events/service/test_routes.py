@@ -137,7 +137,7 @@ def test_live_gives_history_then_new_events_and_honours_last_event_id(api, fill)
 
 
 def test_a_quiet_live_stream_sends_heartbeats(api, monkeypatch):
-    monkeypatch.setattr("lib.events.store.QUIET_SECONDS", 0.01)
+    monkeypatch.setattr("lib.events.service.store.HEARTBEAT_SECONDS", 0.01)
     with api.stream("GET", "/a?live=true") as live:
         assert next(live.iter_lines()).startswith(":")
 
