@@ -14,7 +14,7 @@ from lib.classroom.show.graphs import BOX_HEIGHT, Arrow, Box, lay_out
 from lib.errors import WorkshopError
 from lib.identity.audit import AuditLog
 from lib.runs import Run, Span, Step
-from lib.supervisor.outcome import DelegatedPart, Missing, Outcome
+from lib.supervisor import DelegatedPart, Missing, Outcome
 
 MARKUP = '<script>x</script><img src="x" onerror="x">[a](b) ![a](b) <ftp://a> $5 or $6'
 JWT = "eyJhbGciOiJFUzI1NiJ9.eyJzdWIiOiJkdWMifQ.c2lnbmF0dXJl"
