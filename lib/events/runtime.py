@@ -28,7 +28,7 @@ from lib.events.processor import Processor, State
 from lib.events.retry import with_retry
 from lib.events.worker import Inbox, NotRunning, Worker
 from lib.web.problems import Problem, app_of
-from lib.web.site import MAX_BODY_BYTES
+from lib.web.server import MAX_BODY_BYTES
 
 GATHER_SECONDS = 0.05
 LAST_SAVE_SECONDS = 3

@@ -11,7 +11,7 @@ from lib.events.errors import KeyConflict, WrongOffset
 from lib.events.testing import NoSuchEvent, fresh_path, wait_for_event
 from lib.identity import AccessDenied, NotAuthenticated
 from lib.identity.client import Unreachable
-from lib.web.site import RateLimit
+from lib.web.problems import RateLimit
 from tests.events.support import PATIENCE, PING
 
 
