@@ -16,14 +16,12 @@ from starlette.types import ASGIApp
 from lib.identity import Identity, Target
 from lib.identity.client import IdentityClient
 from lib.identity.guard import Guard
-from lib.identity.oauth import AuthorizationServer
-from lib.identity.routes import SessionRoutes
+from lib.identity.oauth import AuthorizationServer, SessionRoutes
 from lib.state import StateFolder
 from lib.web.background import BackgroundLoop
 from lib.web.loopback import client_options
 from lib.web.problems import app_of
-from lib.web.server import listen, serving
-from lib.web.site import Site
+from lib.web.server import Site, listen, serving
 
 SWEEP_SECONDS = 60
 

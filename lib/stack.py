@@ -11,10 +11,8 @@ from lib.code_sandbox import CodeSandbox
 from lib.datatech.company import Company
 from lib.datatech.servers import analytics_server, inventory_server
 from lib.errors import WorkshopError, listing
-from lib.events.page import page_routes
-from lib.events.service import StreamsService
+from lib.events.service import EventStore, StreamsService, page_app
 from lib.events.slack.intake import slack_app
-from lib.events.store import EventStore
 from lib.host import Host
 from lib.identity import STREAMS, SessionToken, Target, seed_lab_users
 from lib.identity.client import RenewingToken
@@ -26,7 +24,6 @@ from lib.remote_agents import RemoteAgents
 from lib.settings import load_settings
 from lib.skill_loader import Catalogue, SkillLibrary
 from lib.supervisor import Supervisor
-from lib.web.problems import app_of
 from lib.workspace import ANALYTICS, INVENTORY, PATHS, Workspace
 
 __all__ = ["ANALYTICS", "INVENTORY", "STAND_IN_PATH", "Stack"]
@@ -86,7 +83,7 @@ class Stack:
             streams = StreamsService(self.events, self.identity)
             self.host.start(streams.subscriptions.running())
             self.host.guard(Target(STREAMS, "streams", PATHS[STREAMS]), streams.app)
-            self.host.mount("/streams", app_of(*page_routes()))
+            self.host.mount("/streams", page_app())
             self.host.mount("/slack", slack_app(self.events))
 
             self.host.mount(STAND_IN_PATH, stand_in_app(STAND_IN_PATH))

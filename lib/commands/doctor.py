@@ -175,7 +175,7 @@ def check_langfuse() -> str:
     import httpx2
 
     from lib.settings import load_settings
-    from lib.tracing.destination import configured_destination
+    from lib.tracing.exporter import configured_destination
     from lib.web.loopback import client_options
 
     if not load_settings().langfuse_enabled:

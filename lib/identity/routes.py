@@ -1,3 +1,0 @@
-from lib.identity.oauth import SessionRoutes
-
-__all__ = ["SessionRoutes"]
