@@ -23,8 +23,10 @@ from lib.web.problems import Problem
 
 PROTOCOL_VERSION = "2026-07-28"
 TIMEOUT_SECONDS = 60
+MAX_PAGES = 1000
 
 T = TypeVar("T")
+Page = TypeVar("Page", bound=types.PaginatedResult)
 
 
 class McpRequestFailed(WorkshopError):
@@ -121,15 +123,17 @@ class McpConnection:
     clients: McpClients = field(repr=False)
 
     async def list_tools(self) -> list[types.Tool]:
-        return (await self.request(lambda client: client.list_tools())).tools
+        return await self.request(list_tools)
 
-    async def call_tool(self, name: str, arguments: dict[str, Any] | None = None) -> types.CallToolResult:
+    async def call_tool(
+        self, name: str, arguments: dict[str, Any] | None = None, *, meta: Any = None
+    ) -> types.CallToolResult:
         """The SDK's result. A tool that fails gives one with `is_error`, for a model to read."""
         try:
             name, arguments = _sendable([name, arguments])
         except CannotBeSent as error:
             return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
-        return await self.request(lambda client: client.call_tool(name, arguments))
+        return await self.request(lambda client: client.call_tool(name, arguments, meta=meta))
 
     async def call(self, tool: str, /, **arguments: Any) -> Any:
         """Just the tool's data; a failure raises."""
@@ -139,17 +143,14 @@ class McpConnection:
         return data_of(result)
 
     async def list_resources(self) -> list[types.Resource]:
-        return (await self.request(lambda client: client.list_resources())).resources
+        return await self.request(list_resources)
 
     async def read_resource(self, uri: str) -> str:
         uri = _sendable(uri)
-        result = await self.request(lambda client: client.read_resource(uri))
-        return "\n".join(
-            part.text for part in result.contents if isinstance(part, types.TextResourceContents)
-        )
+        return await self.request(lambda client: read_text(client, uri))
 
     async def list_prompts(self) -> list[types.Prompt]:
-        return (await self.request(lambda client: client.list_prompts())).prompts
+        return await self.request(list_prompts)
 
     async def get_prompt(self, name: str, arguments: dict[str, str] | None = None) -> str:
         name, arguments = _sendable([name, arguments])
@@ -176,15 +177,76 @@ def _sendable(value: object) -> Any:
         raise CannotBeSent(f"This request cannot be sent ({error}). Use only JSON values.") from None
 
 
+async def list_tools(client: Client) -> list[types.Tool]:
+    return await every_page(client.list_tools, lambda page: page.tools)
+
+
+async def list_resources(client: Client) -> list[types.Resource]:
+    return await every_page(client.list_resources, lambda page: page.resources)
+
+
+async def list_prompts(client: Client) -> list[types.Prompt]:
+    return await every_page(client.list_prompts, lambda page: page.prompts)
+
+
+async def every_page(fetch: Callable[..., Awaitable[Page]], items_in: Callable[[Page], list[T]]) -> list[T]:
+    """Follow a list's cursor to its end."""
+    items: list[T] = []
+    cursor = None
+    for _ in range(MAX_PAGES):
+        page = await fetch(cursor=cursor)
+        items += items_in(page)
+        cursor = page.next_cursor
+        if cursor is None:
+            return items
+    raise McpRequestFailed(f"The server's list has not ended after {MAX_PAGES:,} pages.")
+
+
+async def read_text(client: Client, uri: str) -> str:
+    result = await client.read_resource(uri)
+    return "\n".join(part.text for part in result.contents if isinstance(part, types.TextResourceContents))
+
+
 def data_of(result: types.CallToolResult) -> Any:
     """The structured content, out of the wrapper that the SDK puts around a plain value; or else the text."""
     data = result.structured_content
     if data is None:
-        return "\n".join(block.text for block in result.content if isinstance(block, types.TextContent))
-    return data["result"] if isinstance(data, dict) and data.keys() == {"result"} else data
+        return "\n".join(map(_as_text, result.content))
+    return data["result"] if _is_wrapper(data) else data
 
 
 def text_of(result: types.CallToolResult) -> str:
-    """The result as a model reads it. Compact JSON with its accents left in takes the fewest tokens."""
+    """The result as a model reads it: the tool's own words, or its data as compact JSON."""
+    data = result.structured_content
+    text = "\n".join(map(_as_text, result.content))
+    only_text = all(block.type == "text" for block in result.content)
+    if data is None or not only_text or not (_is_wrapper(data) or _only_repeats(text, data)):
+        return text
     data = data_of(result)
     return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+
+
+def _is_wrapper(data: object) -> bool:
+    return isinstance(data, dict) and data.keys() == {"result"}
+
+
+def _only_repeats(text: str, data: object) -> bool:
+    try:
+        return not text or json.loads(text) == data
+    except ValueError:
+        return False
+
+
+def _as_text(block: types.ContentBlock) -> str:
+    """A block's text, or else a line that says what is there, so that no result looks empty."""
+    match block:
+        case types.TextContent():
+            return block.text
+        case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
+            return resource.text
+        case types.EmbeddedResource(resource=resource):
+            return f"[The file {resource.uri} ({resource.mime_type}), which is not text]"
+        case types.ResourceLink():
+            return f"[A link to the resource {block.name}: {block.uri}]"
+        case _:
+            return f"[The result holds {block.type} ({block.mime_type})]"

@@ -1,5 +1,6 @@
 """An MCP server on which every tool, resource and prompt names the scope that it needs."""
 
+import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, NoReturn, Protocol, TypeVar
@@ -8,11 +9,18 @@ from urllib.parse import unquote
 from mcp import MCPError, types
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
-from mcp.server.mcpserver.exceptions import ResourceError, ResourceNotFoundError, ToolError
+from mcp.server.mcpserver.exceptions import (
+    ResourceError,
+    ResourceNotFoundError,
+    ToolError,
+    UnexpectedToolError,
+)
 from mcp.server.mcpserver.prompts import Prompt
 from mcp.server.mcpserver.resources import Resource
+from mcp.server.mcpserver.tools import Tool
 from mcp.server.transport_security import TransportSecuritySettings
 from pydantic import AnyUrl, ValidationError
+from starlette.concurrency import run_in_threadpool
 from starlette.types import ASGIApp
 
 from lib.errors import WorkshopError, field_faults, listing
@@ -21,7 +29,18 @@ from lib.identity.directory import checked_name, checked_scopes
 from lib.web.background import Exited
 
 ANY_SCOPE = "*"
+
+# Our keys in an item's `_meta`.
 SCOPE_KEY = "workshop/scope"
+PREVIEW_KEY = "workshop/preview"
+IDEMPOTENCY_KEY = "workshop/idempotency-key"
+
+# No sessions, so that each request stands alone with its token. The stack has checked the Host header.
+STATELESS_HTTP: dict[str, Any] = {
+    "json_response": True,
+    "stateless_http": True,
+    "transport_security": TransportSecuritySettings(enable_dns_rebinding_protection=False),
+}
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Error = TypeVar("Error", bound=Exception)
@@ -35,6 +54,28 @@ class Item(Protocol):
 
 
 AnyItem = TypeVar("AnyItem", bound=Item)
+
+
+class ScopeCheck:
+    """Compares the scope that an item needs with the caller's, and audits each decision."""
+
+    def __init__(self, audit: AuditLog) -> None:
+        self.audit = audit
+
+    def visible(self, kind: str, items: Iterable[AnyItem]) -> list[AnyItem]:
+        visible = [item for item in items if _may_use(item)]
+        self.audit.allow(current_caller(), f"list {kind}", f"Shown {len(visible)}.")
+        return visible
+
+    def admits(self, action: str, item: Item | None) -> bool:
+        """Decide, and tell the audit log the true reason, which the caller is not told."""
+        caller = current_caller()
+        if item and _may_use(item):
+            self.audit.allow(caller, action, f"Needs {_scope_of(item)}, which {caller.user_id} holds.")
+            return True
+        held = f"{caller.user_id} holds {listing(caller.scopes)}"
+        self.audit.deny(caller, action, f"Needs {_scope_of(item)}; {held}." if item else "It does not exist.")
+        return False
 
 
 class ScopedServer(MCPServer[Any]):
@@ -51,19 +92,44 @@ class ScopedServer(MCPServer[Any]):
             subscriptions=False,
             warn_on_duplicate_resources=False,
         )
-        self._audit = AuditLog()
+        self.scopes: set[str] = set()
+        self._check = ScopeCheck(AuditLog())
+        self._previews: dict[str, Callable[..., Any]] = {}
 
-    def tool(self, *args: Any, scope: str | None = None, **options: Any) -> Callable[[Function], Function]:
-        """`@server.tool(scope="revenue:read")`. Other options are the SDK's."""
-        return super().tool(*args, **_with_scope("tool", scope, options))
+    def tool(
+        self,
+        *args: Any,
+        scope: str | None = None,
+        preview: Callable[..., Any] | None = None,
+        idempotency_key: str | None = None,
+        **options: Any,
+    ) -> Callable[[Function], Function]:
+        """`@server.tool(scope="revenue:read")`. Other options are the SDK's.
+
+        For a tool that changes something, `preview` takes the same arguments and says in words what the call
+        would do. `idempotency_key` names the argument by which the tool knows a repeated call.
+        """
+        options = self._with_scope("tool", scope, options)
+        if not is_read_only(options.get("annotations")):
+            options["meta"][PREVIEW_KEY] = True
+        if idempotency_key:
+            options["meta"][IDEMPOTENCY_KEY] = idempotency_key
+        register = super().tool(*args, **options)
+
+        def decorator(function: Function) -> Function:
+            name = args[0] if args else options.get("name")
+            self._previews[name or function.__name__] = preview or (lambda **arguments: "")
+            return register(function)
+
+        return decorator
 
     def resource(
         self, uri: str, *, scope: str | None = None, **options: Any
     ) -> Callable[[Function], Function]:
-        return super().resource(uri, **_with_scope("resource", scope, options))
+        return super().resource(uri, **self._with_scope("resource", scope, options))
 
     def prompt(self, *args: Any, scope: str | None = None, **options: Any) -> Callable[[Function], Function]:
-        return super().prompt(*args, **_with_scope("prompt", scope, options))
+        return super().prompt(*args, **self._with_scope("prompt", scope, options))
 
     def completion(self) -> NoReturn:
         raise WorkshopError("Completions carry no scope, so a ScopedServer does not offer them.")
@@ -87,22 +153,24 @@ class ScopedServer(MCPServer[Any]):
         super().add_prompt(prompt)
 
     async def list_tools(self) -> list[types.Tool]:
-        return self._visible("tools", await super().list_tools())
+        return self._check.visible("tools", await super().list_tools())
 
     async def list_resources(self) -> list[types.Resource]:
-        return self._visible("resources", await super().list_resources())
+        return self._check.visible("resources", await super().list_resources())
 
     async def list_resource_templates(self) -> list[types.ResourceTemplate]:
-        return self._visible("resource templates", await super().list_resource_templates())
+        return self._check.visible("resource templates", await super().list_resource_templates())
 
     async def list_prompts(self) -> list[types.Prompt]:
-        return self._visible("prompts", await super().list_prompts())
+        return self._check.visible("prompts", await super().list_prompts())
 
     async def call_tool(
         self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
     ) -> Any:
         tool = self._tool_manager.get_tool(name)
-        if not self._admit(f"call {name}", tool) or not tool:
+        previewing = context is not None and PREVIEW_KEY in (context.request_context.meta or {})
+        action = f"preview {name}" if previewing else f"call {name}"
+        if not self._check.admits(action, tool) or not tool:
             raise ToolError(f"Unknown tool: {name}")
         known = tool.parameters.get("properties", {})
         if unknown := arguments.keys() - known:
@@ -110,7 +178,9 @@ class ScopedServer(MCPServer[Any]):
                 f"{name} has no argument {listing(unknown):.200}. Its arguments are: {listing(known)}."
             )
         try:
-            with self._explaining(f"call {name}", ToolError):
+            with self._explaining(action, ToolError):
+                if previewing:
+                    return await self._preview(tool, arguments)
                 return await super().call_tool(name, arguments, context)
         except ToolError as error:
             if type(error) is ToolError and isinstance(error.__cause__, ValidationError):
@@ -119,7 +189,7 @@ class ScopedServer(MCPServer[Any]):
 
     async def read_resource(self, uri: AnyUrl | str, context: Context[Any, Any] | None = None) -> Any:
         strictest = min(self._resources_at(str(uri)), key=_may_use, default=None)
-        if not self._admit(f"read {uri}", strictest):
+        if not self._check.admits(f"read {uri}", strictest):
             raise ResourceNotFoundError(f"Unknown resource: {uri}")
         with self._explaining(f"read {uri}", ResourceError):
             return await super().read_resource(uri, context)
@@ -128,7 +198,7 @@ class ScopedServer(MCPServer[Any]):
         self, name: str, arguments: dict[str, Any] | None = None, context: Context[Any, Any] | None = None
     ) -> Any:
         prompt = self._prompt_manager.get_prompt(name)
-        if not self._admit(f"get {name}", prompt) or not prompt:
+        if not self._check.admits(f"get {name}", prompt) or not prompt:
             raise _invalid_params(f"Unknown prompt: {name}")
         try:
             with self._explaining(f"get {name}", _invalid_params):
@@ -143,13 +213,8 @@ class ScopedServer(MCPServer[Any]):
     @asynccontextmanager
     async def running(self, path: str, audit: AuditLog) -> AsyncIterator[ASGIApp]:
         """The server as a Streamable HTTP app, to put behind a `Guard`, which checks tokens and hosts."""
-        self._audit = audit
-        app = self.streamable_http_app(
-            streamable_http_path=path,
-            json_response=True,
-            stateless_http=True,
-            transport_security=TransportSecuritySettings(enable_dns_rebinding_protection=False),
-        )
+        self._check = ScopeCheck(audit)
+        app = self.streamable_http_app(streamable_http_path=path, **STATELESS_HTTP)
         async with self.session_manager.run():
             yield app
 
@@ -169,22 +234,30 @@ class ScopedServer(MCPServer[Any]):
             *(template for template in templates if template.parsed_template.match(uri) is not None),
         ]
 
-    def _visible(self, kind: str, items: Iterable[AnyItem]) -> list[AnyItem]:
-        visible = [item for item in items if _may_use(item)]
-        self._audit.allow(current_caller(), f"list {kind}", f"Shown {len(visible)}.")
-        return visible
+    async def _preview(self, tool: Tool, arguments: dict[str, Any]) -> types.CallToolResult:
+        """Say what a call would do, without making it."""
+        preview = self._previews.get(tool.name)
+        if preview is None or PREVIEW_KEY not in (tool.meta or {}):
+            raise ToolError(f"{tool.name} offers no preview.")
+        try:
+            validated = tool.fn_metadata.validate_arguments(arguments)
+        except ValidationError as error:
+            raise ToolError from error
+        try:
+            words = await run_in_threadpool(preview, **validated)
+            if inspect.isawaitable(words):
+                words = await words
+        except ToolError:
+            raise
+        except Exception as error:
+            raise UnexpectedToolError(f"Error previewing tool {tool.name}") from error
+        return types.CallToolResult(content=[types.TextContent(text=str(words))])
 
-    def _admit(self, action: str, item: Item | None) -> bool:
-        """Decide, and tell the audit log the true reason, which the caller is not told."""
-        caller = current_caller()
-        if item and _may_use(item):
-            self._audit.allow(caller, action, f"Needs {_scope_of(item)}, which {caller.user_id} holds.")
-            return True
-        held = f"{caller.user_id} holds {listing(caller.scopes)}"
-        self._audit.deny(
-            caller, action, f"Needs {_scope_of(item)}; {held}." if item else "It does not exist."
-        )
-        return False
+    def _with_scope(self, kind: str, scope: str | None, options: dict[str, Any]) -> dict[str, Any]:
+        meta = {**(options.get("meta") or {}), SCOPE_KEY: scope}
+        _require_scope(kind, meta)
+        self.scopes.add(str(scope))
+        return {**options, "meta": meta}
 
     @contextmanager
     def _explaining(self, action: str, as_error: Callable[[str], Exception]) -> Iterator[None]:
@@ -196,10 +269,15 @@ class ScopedServer(MCPServer[Any]):
         except Exception as error:
             cause = _cause_of(error, WorkshopError)
             if isinstance(cause, AccessDenied):
-                self._audit.deny(current_caller(), action, str(cause))
+                self._check.audit.deny(current_caller(), action, str(cause))
             if cause:
                 raise as_error(str(cause)) from None
             raise
+
+
+def is_read_only(annotations: types.ToolAnnotations | dict[str, Any] | None) -> bool:
+    """Whether a tool says that it changes nothing. One that does not say so is taken to change something."""
+    return bool(annotations and types.ToolAnnotations.model_validate(annotations).read_only_hint)
 
 
 def _invalid_params(message: str) -> MCPError:
@@ -211,12 +289,6 @@ def _cause_of(error: BaseException | None, kind: type[Error]) -> Error | None:
     while error is not None and not isinstance(error, kind):
         error = error.__cause__
     return error
-
-
-def _with_scope(kind: str, scope: str | None, options: dict[str, Any]) -> dict[str, Any]:
-    meta = {**(options.get("meta") or {}), SCOPE_KEY: scope}
-    _require_scope(kind, meta)
-    return {**options, "meta": meta}
 
 
 def _require_scope(kind: str, meta: dict[str, Any] | None) -> None:
