@@ -26,6 +26,7 @@ class Settings(BaseSettings):
 
     openai_api_key: SecretStr | None = None
     openai_base_url: str | None = None
+    openai_api_base: str | None = None
     openai_model: str | None = None
     model_timeout: float = Field(default=120, gt=0)
 

@@ -16,7 +16,7 @@ import httpx2
 import openai
 
 from lib.models.endpoint import NO_KEY, Endpoint, ModelError, configured_endpoint
-from lib.models.failures import is_out_of_credit
+from lib.models.failures import is_transient, wait_asked_in
 from lib.models.stand_in import StandInTransport
 from lib.web.loopback import client_options, is_loopback
 
@@ -134,11 +134,13 @@ def _is_an_answer(response: httpx2.Response) -> bool:
 
 
 def _judged(response: httpx2.Response) -> httpx2.Response:
-    """Stop the SDK from taking a web page for an answer, and from retrying when the credit is gone."""
+    """Stop the SDK from taking a web page for an answer, and tell it what only an error's body says."""
     if _is_an_answer(response):
         return response
     if response.is_success:
         raise openai.APIResponseValidationError(response, None)
-    if is_out_of_credit(response.status_code, response.text):
+    if not is_transient(response.status_code, response.text):
         response.headers["x-should-retry"] = "false"
+    elif seconds := wait_asked_in(response.text):
+        response.headers.setdefault("retry-after", str(seconds))
     return response

@@ -9,6 +9,16 @@ from lib.errors import WorkshopError, listing
 from lib.settings import Settings, load_settings
 
 OPENAI_URL = "https://api.openai.com/v1"
+OPENAI_DOMAIN = "api.openai.com"
+AZURE_DOMAINS = (
+    "openai.azure.com",
+    "services.ai.azure.com",
+    "cognitiveservices.azure.com",
+    "api.cognitive.microsoft.com",
+    "openai.azure.us",
+    "cognitiveservices.azure.us",
+)
+OLLAMA_PORT = 11434
 DEFAULT_MODEL = "gpt-5.4-mini"
 STAND_IN = "stand-in"
 GULLIBLE = "gullible"
@@ -22,6 +32,18 @@ class ModelError(WorkshopError):
     """The model gave no answer."""
 
 
+class UnfinishedReply(ModelError):
+    """The model began a reply that cannot be used. None of its tool calls is made.
+
+    `reason` is length, content_filter, refusal, broke_off or call_as_text. `text` is what came of the answer.
+    """
+
+    def __init__(self, message: str, reason: str = "broke_off", text: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.text = text
+
+
 @dataclass(frozen=True, repr=False)
 class Endpoint:
     url: str
@@ -32,12 +54,16 @@ class Endpoint:
 
     @property
     def is_openai(self) -> bool:
-        return urlsplit(self.url).hostname == urlsplit(OPENAI_URL).hostname
+        return self._is_at(OPENAI_DOMAIN)
+
+    @property
+    def is_ollama(self) -> bool:
+        return urlsplit(self.url).port == OLLAMA_PORT
 
     @property
     def needs_responses_api(self) -> bool:
-        """OpenAI's newer models refuse tools over Chat Completions, on Azure too."""
-        return self.is_openai or self.host.lower().endswith((".openai.azure.com", ".services.ai.azure.com"))
+        """Whether to use the Responses API. OpenAI's newer models refuse tools without it, on Azure too."""
+        return self._is_at(OPENAI_DOMAIN, *AZURE_DOMAINS)
 
     @property
     def host(self) -> str:
@@ -51,14 +77,19 @@ class Endpoint:
     def __repr__(self) -> str:
         return f"<Endpoint: {self.label}>"
 
+    def _is_at(self, *domains: str) -> bool:
+        name = f".{urlsplit(self.url).hostname}".rstrip(".")
+        return any(name.endswith(f".{domain}") for domain in domains)
+
 
 def configured_endpoint(settings: Settings | None = None) -> Endpoint | None:
     """The endpoint that the settings name right now, or None with neither a key nor a URL."""
     settings = settings or load_settings()
-    if not (settings.openai_api_key or settings.openai_base_url):
+    url = settings.openai_base_url or settings.openai_api_base
+    if not (settings.openai_api_key or url):
         return None
     return Endpoint(
-        _base_url(settings.openai_base_url or OPENAI_URL),
+        _base_url(url or OPENAI_URL),
         settings.openai_model or DEFAULT_MODEL,
         _checked(settings.openai_api_key or NO_KEY),
         settings.model_timeout,
@@ -80,7 +111,7 @@ def _base_url(url: str) -> str:
     except ValidationError:
         raise ModelError("OPENAI_BASE_URL is not a URL. Write it like http://localhost:11434/v1.") from None
     # Providers' pages often show the whole route, to which the SDK would add this part a second time.
-    return url.rstrip("/").removesuffix("/chat/completions")
+    return url.rstrip("/").removesuffix("/chat/completions").removesuffix("/responses")
 
 
 def _checked(key: SecretStr) -> SecretStr:

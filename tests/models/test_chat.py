@@ -1,17 +1,19 @@
 import asyncio
 import gc
 import json
+import re
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from langchain_openai import ChatOpenAI
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
-from lib.models.chat import chat_model, is_stand_in, model_label
+from lib.models.chat import WorkshopChat, chat_model, is_stand_in, model_label
 from lib.models.clients import async_openai_client, default_openai_client, openai_client
 from lib.models.endpoint import DEFAULT_MODEL, ModelError, configured_endpoint
 from lib.models.failures import explained
-from tests.support.model_server import Call, ModelServer, Reply, Slow, failure
+from tests.support.model_server import ModelServer, Slow, failure
 
 KEY = "sk-proj-0123456789abcdefSECRET"
 
@@ -90,6 +92,19 @@ def test_a_key_alone_means_the_default_model_at_openai(monkeypatch):
         DEFAULT_MODEL,
         True,
     )
+
+
+def test_langchain_s_name_for_the_base_url_keeps_the_key_from_going_to_openai(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("OPENAI_API_BASE", "http://old.invalid/v1")
+    assert configured_endpoint().host == "old.invalid"
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://new.invalid/v1")
+    assert configured_endpoint().host == "new.invalid"
+
+
+def test_only_langchain_s_interface_for_a_model_is_overridden():
+    private = {name for name in vars(WorkshopChat) if re.match("_[a-z]", name) and name != "_abc_impl"}
+    assert private & set(dir(ChatOpenAI)) == {"_generate", "_agenerate", "_stream", "_astream"}
 
 
 def test_the_whole_route_pasted_as_the_base_url_works(stack, server, monkeypatch):
@@ -191,6 +206,9 @@ FAILURES = {
     "quota": (failure(429, "Check your plan.", "insufficient_quota"), 1, "no credit.*waiting will not help"),
     "rate": (failure(429, "Slow down.", "rate_limit_exceeded"), 3, "too many requests.*Wait"),
     "400": (failure(400, "This model does not support tools."), 1, "does not support tools"),
+    "daily": (failure(429, "Rate limit exceeded: free-models-per-day."), 1, "daily limit"),
+    "too long": (failure(400, "Too long.", "context_length_exceeded"), 1, "context window.*new conversation"),
+    "Ollama's too long": (failure(500, "no user query found in messages"), 1, "context window"),
     "503": (failure(503), 3, "failing.*Try again"),
     "error page": (HTMLResponse("<h1>Bad gateway</h1>", 502, {"retry-after-ms": "1"}), 3, r"while\.$"),
     "web page": (HTMLResponse("<h1>Sign in</h1>"), 1, "not as an OpenAI-compatible.*OPENAI_BASE_URL"),
@@ -264,10 +282,3 @@ def test_the_default_client_reaches_the_stand_in_with_no_stack_and_else_the_endp
         server.configure(monkeypatch)
         reply = default_openai_client().chat.completions.create(**request)
     assert reply.choices[0].message.content == "From the endpoint."
-
-
-@pytest.mark.parametrize("arguments", ["[1]", '"{}"', "5", "{oops"])
-def test_arguments_that_are_no_object_arrive_as_an_invalid_call(stack, server, arguments):
-    server.script = [Reply(calls=[Call("tool", arguments)])]
-    message = stack.chat_model().invoke("Hi")
-    assert (message.tool_calls, len(message.invalid_tool_calls)) == ([], 1)

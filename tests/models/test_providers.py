@@ -113,6 +113,11 @@ def test_an_endpoint_that_wants_a_key_when_none_is_set_says_so(stack, monkeypatc
     [
         ("", True),
         ("https://my-resource.openai.azure.com/openai/v1/", True),
+        ("https://my-resource.cognitiveservices.azure.com/openai/v1/", True),
+        ("https://My-Resource.services.ai.azure.com:443/openai/v1/", True),
+        ("https://eu.api.openai.com/v1", True),
+        ("https://api.openai.com:443/v1", True),
+        ("https://api.openai.com.example/v1", False),
         ("https://generativelanguage.googleapis.com/v1beta/openai/", False),
         ("http://localhost:11434/v1", False),
     ],

@@ -7,10 +7,11 @@
 
 Each request takes the next entry of the script, and the last entry repeats. An entry is a text, a `Reply`
 (`calls(...)` makes one), `Slow(entry, ...)`, any Starlette response (`failure(...)` makes one), or a function
-from the request's body to an entry.
+from the request's body to an entry (`raw(...)` makes one, for a reply in any shape).
 """
 
 import asyncio
+import json
 from dataclasses import dataclass
 
 from starlette.requests import Request
@@ -20,7 +21,7 @@ from lib.models.stand_in.wire import Call, ChatRequest, Reply, chunks, completio
 from lib.web.background import BackgroundLoop
 from lib.web.server import listen, serving
 
-__all__ = ["Call", "ModelServer", "Reply", "Slow", "calls", "failure"]
+__all__ = ["Call", "ModelServer", "Reply", "Slow", "calls", "events", "failure", "raw"]
 
 
 @dataclass
@@ -41,6 +42,28 @@ def failure(status, message="It failed.", code=None):
     """An error in OpenAI's shape. It asks the client to retry at once, which keeps tests quick."""
     error = {"message": message, "type": code, "param": None, "code": code}
     return JSONResponse({"error": error}, status, {"retry-after-ms": "1"})
+
+
+def events(*sent):
+    """A stream of exactly these events."""
+    lines = (f"data: {each if isinstance(each, str) else json.dumps(each)}\n\n" for each in sent)
+    return Response("".join(lines), media_type="text/event-stream")
+
+
+def raw(message, finish_reason="stop", **envelope):
+    """This message as it stands. In a stream, its texts come three characters at a time."""
+    whole = {"choices": [{"index": 0, "message": message, "finish_reason": finish_reason}], **envelope}
+    deltas = []
+    for name, value in (message or {}).items():
+        if name == "tool_calls":
+            deltas += [{name: [each]} for each in value]
+        elif value and isinstance(value, str):
+            deltas += [{name: value[start : start + 3]} for start in range(0, len(value), 3)]
+        else:
+            deltas.append({name: value})
+    stream = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    stream.append({"choices": [{"index": 0, "delta": {}, "finish_reason": finish_reason}], **envelope})
+    return lambda body: events(*stream, "[DONE]") if body.get("stream") else JSONResponse(whole)
 
 
 class ModelServer:
