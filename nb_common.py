@@ -23,21 +23,57 @@ A lab is an `async def` that is read and never called, so that ruff and mypy che
 import argparse
 import ast
 import base64
+import builtins
 import inspect
 import re
+import symtable
 import sys
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from importlib.resources import files
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
 from nbformat import NotebookNode
 
-from lib.classroom.notebooks import cell_id, keep_outputs, new_cell, new_notebook, state_of, write
+from lib.classroom.notebooks import (
+    INDEX,
+    LabEntry,
+    NotANotebook,
+    cell_id,
+    check_arguments,
+    is_behind,
+    is_untouched,
+    keep_outputs,
+    labs_in,
+    new_cell,
+    new_notebook,
+    parse,
+    serialize_index,
+    state_of,
+    write,
+    write_atomically,
+)
+from lib.errors import WorkshopError
+from lib.workspace import PACKAGE
 
-MARKERS = {"prose": 1, "exercise": 2, "diagram": 2, "cell": 0}
+MARKERS = {"prose": 1, "exercise": 2, "diagram": 2, "cell": 0, "needs": 1, "second_part": 0}
+TEXT_MARKERS = ("prose", "exercise", "diagram")
+SHORT_EDITION = "FIRST_PARTS_ONLY"
+ALWAYS_DEFINED = {*dir(builtins), "display", "get_ipython"}
+INNER_SCOPES = (
+    ast.FunctionDef
+    | ast.AsyncFunctionDef
+    | ast.ClassDef
+    | ast.Lambda
+    | ast.ListComp
+    | ast.SetComp
+    | ast.DictComp
+    | ast.GeneratorExp
+)
+# About what a slide holds, with room for an output.
+LINES_ON_A_SLIDE = 14
 LINTER_COMMENT = re.compile(r"  # (?:type: ignore|noqa)\b.*$")
 
 Function = TypeVar("Function")
@@ -57,11 +93,19 @@ def cell() -> None:
 
 
 def diagram(name: str, description: str) -> None:
-    """A cell that shows `lib/classroom/diagrams/<name>.svg` before anything is run."""
+    """A cell that shows `<name>.svg`, from `config/diagrams/` or the shipped ones, before anything is run."""
 
 
 def exercise(exercise_id: str, markdown: str) -> None:
     """Like `prose`. The code from here to the next prose is that exercise's."""
+
+
+def needs(exercise_id: str) -> None:
+    """Like `cell`. What follows relies on that exercise, though it uses none of its names."""
+
+
+def second_part() -> None:
+    """The rest of the lab is its second part, where a student may begin after running the first cell."""
 
 
 def starter() -> bool:
@@ -89,12 +133,27 @@ class Cell:
     exercise_id: str | None = None
     wrong_answers: tuple[tuple[str, str], ...] = ()
     """Each is the words that the check must say, and the cell's code."""
+    part: int = 1
+    line: int = 0
+    needs: str | None = None
 
 
 @dataclass(frozen=True)
 class Lab:
     name: str
     cells: list[Cell]
+
+    @property
+    def number(self) -> int | None:
+        """The number that its first code cell gives to `start_lab`."""
+        code = [cell.starter for cell in self.cells if cell.kind == "code"]
+        found = re.search(r"\bstart_lab\((\d+)\)", code[0]) if code else None
+        return int(found[1]) if found else None
+
+    @property
+    def entry(self) -> LabEntry:
+        exercises = {cell.exercise_id: cell.part for cell in self.cells if cell.exercise_id}
+        return LabEntry(self.name, self.number, exercises)
 
 
 @dataclass(frozen=True)
@@ -107,12 +166,14 @@ class Branch:
 
 
 def read_labs(path: Path) -> list[Lab]:
+    """Cut the source into labs and cells."""
     text = path.read_text(encoding="utf-8-sig")
     try:
         module = ast.parse(text)
     except SyntaxError as error:
         raise SourceError(error.lineno or 1, error.msg) from None
-    source = Source(text.split("\n"))
+    source = Source(text.split("\n"), path.parent)
+    last_part = 1 if _is_short_edition(module) else 2
     labs: dict[str, Lab] = {}
     for function in module.body:
         for decorator in getattr(function, "decorator_list", []):
@@ -125,8 +186,17 @@ def read_labs(path: Path) -> list[Lab]:
                 )
             if not isinstance(function, ast.AsyncFunctionDef):
                 raise SourceError(function.lineno, "a lab is an `async def`")
-            labs[name] = Lab(name, list(source.cells(function)))
+            labs[name] = Lab(name, [cell for cell in source.cells(function) if cell.part <= last_part])
     return list(labs.values())
+
+
+def _is_short_edition(module: ast.Module) -> bool:
+    for statement in module.body:
+        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == SHORT_EDITION:
+            if not isinstance(statement.value, ast.Constant) or not isinstance(statement.value.value, bool):
+                raise SourceError(statement.lineno, f"{SHORT_EDITION} is True or False")
+            return statement.value.value
+    return False
 
 
 @dataclass(frozen=True)
@@ -134,26 +204,40 @@ class Source:
     """Cuts cells out of the text itself, so that comments and layout survive. Lines count from 1."""
 
     lines: list[str]
+    folder: Path
 
     def cells(self, lab: ast.AsyncFunctionDef) -> Iterator[Cell]:
         statements = lab.body[1:] if ast.get_docstring(lab) else lab.body
-        if not statements or _marker(statements[0]) in (None, "cell"):
+        if not statements or _marker(statements[0]) not in TEXT_MARKERS:
             raise SourceError(lab.lineno, "a lab begins with prose()")
         starts = [index for index, statement in enumerate(statements) if _marker(statement)]
-        exercise_id = None
+        exercise_id, part = None, 1
         for start, stop in zip(starts, [*starts[1:], len(statements)], strict=True):
             marker, *code = statements[start:stop]
             assert isinstance(marker, ast.Expr)
             name = _callee(marker.value)
             texts = _texts(marker.value, MARKERS[name])
-            if name != "cell":
+            if name == "second_part":
+                exercise_id, part = None, 2
+            elif name in TEXT_MARKERS:
                 exercise_id = texts[0] if name == "exercise" else None
-                markdown = _image(marker.lineno, *texts) if name == "diagram" else inspect.cleandoc(texts[-1])
-                yield Cell("markdown", markdown.rstrip(), markdown.rstrip())
+                text = self._image(marker.lineno, *texts) if name == "diagram" else texts[-1]
+                text = inspect.cleandoc(text).rstrip()
+                yield Cell("markdown", text, text, exercise_id, part=part, line=marker.lineno)
             last = statements[stop].lineno - 1 if stop < len(statements) else self._block_end(lab)
             code_cell = self._code(code, range(_end(marker) + 1, last + 1), marker.col_offset, exercise_id)
             if code_cell.starter or code_cell.solution:
-                yield code_cell
+                line = code[0].lineno if code else marker.lineno
+                yield replace(code_cell, part=part, line=line, needs=texts[0] if name == "needs" else None)
+
+    def _image(self, line: int, name: str, description: str) -> str:
+        """Embed a diagram as a data URL. JupyterLab shows no SVG attachment, and a link can break."""
+        own = self.folder / "config" / "diagrams" / f"{name}.svg"
+        for picture in (own, PACKAGE / "classroom" / "diagrams" / own.name):
+            if picture.is_file():
+                data = base64.b64encode(picture.read_text(encoding="utf-8").encode()).decode()
+                return f"![{' '.join(description.split())}](data:image/svg+xml;base64,{data})"
+        raise SourceError(line, f"there is no diagram {own}")
 
     def _code(self, code: list[ast.stmt], lines: range, indent: int, exercise_id: str | None) -> Cell:
         blocks = {block: self._branches(block) for block in _exercise_blocks(code)}
@@ -276,56 +360,245 @@ def _string_continuations(code: list[ast.stmt]) -> Iterator[range]:
             yield range(node.lineno + 1, _end(node) + 1)
 
 
-def _image(line: int, name: str, description: str) -> str:
-    """Embed a diagram as a data URL. JupyterLab shows no SVG attachment, and a linked file can be lost."""
-    picture = files("lib") / "classroom" / "diagrams" / f"{name}.svg"
-    if not picture.is_file():
-        raise SourceError(line, f"there is no diagram {picture}")
-    data = base64.b64encode(picture.read_text(encoding="utf-8").encode()).decode()
-    return f"![{' '.join(description.split())}](data:image/svg+xml;base64,{data})"
+def verify(source: Path) -> None:
+    """Refuse labs that would not work: an exercise with no check, or a cell that needs one that is gone."""
+    checks = _ids_of_checks(source.parent)
+    numbers: set[int] = set()
+    exercises: set[str] = set()
+    for lab in read_labs(source):
+        if lab.number in numbers or (lab.number is None and lab.entry.exercises):
+            raise SourceError(
+                lab.cells[0].line, "this lab's first code cell must call start_lab(n), with an n of its own"
+            )
+        if lab.number is not None:
+            numbers.add(lab.number)
+        earlier = _earlier_cells(source.parent / "notebooks" / "solutions" / f"{lab.name}.ipynb")
+        _verify_exercises(lab, checks, exercises)
+        _verify_names(lab, earlier, solved=True)
+        _verify_names(lab, earlier, solved=False)
+
+
+def _ids_of_checks(folder: Path) -> set[str]:
+    """Read the ids out of the checks' text: importing them would load every SDK."""
+    files = [*(PACKAGE / "classroom" / "checks").glob("*.py"), *(folder / "config" / "checks").glob("*.py")]
+    text = "\n".join(file.read_text(encoding="utf-8-sig") for file in files)
+    return set(re.findall(r"""\bExercise\(\s*(?:id\s*=\s*)?["']([^"']+)""", text))
+
+
+def _verify_exercises(lab: Lab, checks: set[str], seen: set[str]) -> None:
+    for each in lab.cells:
+        if each.needs and each.needs not in seen:
+            raise SourceError(
+                each.line, f"{_describe(lab.cells, each)} needs Exercise {each.needs}, which is not above it"
+            )
+        if each.kind == "code" or not each.exercise_id:
+            continue
+        name = each.exercise_id
+        if name in seen:
+            raise SourceError(each.line, f"there are two exercises {name}")
+        seen.add(name)
+        if name not in checks:
+            raise SourceError(
+                each.line, f'no file in config/checks/ has the check Exercise("{name}", ...) in its EXERCISES'
+            )
+        code = [other.starter for other in lab.cells if other.kind == "code" and other.exercise_id == name]
+        if check_arguments("\n".join(code), name) is None:
+            raise SourceError(each.line, f'Exercise {name} must end with await lab.check("{name}", ...)')
+
+
+def _verify_names(lab: Lab, earlier: list[Cell], *, solved: bool) -> None:
+    """Each name that a cell reads must come from above. In the second part, that is its own and the first."""
+    code = [each for each in lab.cells if each.kind == "code"]
+    for part in (1, 2):
+        defined = set(ALWAYS_DEFINED)
+        for each in code:
+            if each.part != part and each is not code[0]:
+                continue
+            reads, writes = _names(each.solution if solved else each.starter, each.line)
+            missing = sorted(reads - defined)
+            if missing:
+                problem = f"{_describe(lab.cells, each)} needs `{missing[0]}`"
+                raise SourceError(each.line, f"{problem}, {_origin(missing[0], each, lab.cells, earlier)}")
+            defined |= writes
+
+
+def _origin(name: str, reader: Cell, cells: list[Cell], earlier: list[Cell]) -> str:
+    """Say where a missing name is defined now, or was in the notebook as it was last generated."""
+
+    def defines(each: Cell) -> bool:
+        return each.kind == "code" and name in _names(each.solution, each.line)[1]
+
+    same_part = [each for each in cells if each.part == reader.part and each is not reader]
+    for each in filter(defines, same_part):
+        if each.line < reader.line:
+            return f"which only the solution of {_describe(cells, each)} defines"
+        return f"which {_describe(cells, each)} defines further down, on line {each.line}. Move it up"
+    for each in filter(defines, earlier):
+        if all(each.solution != kept.solution for kept in cells):
+            return f"which came from {_describe(earlier, each)}. Put that back, or cut this cell too"
+    if reader.part == 2:
+        return "and the second part must define its own names: a student may begin there"
+    return "which no cell above it defines"
+
+
+def _earlier_cells(solutions: Path) -> list[Cell]:
+    try:
+        cells = parse(solutions.read_bytes()).cells
+    except (OSError, NotANotebook):
+        return []
+    readable = [each for each in cells if each.cell_type == "markdown" or _is_python(each.source)]
+    return [Cell(each.cell_type, each.source, each.source) for each in readable]
+
+
+def _is_python(code: str) -> bool:
+    try:
+        _names(code, 0)
+    except SourceError:
+        return False
+    return True
+
+
+def _describe(cells: list[Cell], target: Cell) -> str:
+    """Name a cell by its first line and the heading above it."""
+    heading = ""
+    for each in cells:
+        if each is target:
+            break
+        if each.kind == "markdown":
+            heading = [heading, *re.findall(r"^#+ (.+)", each.starter, re.MULTILINE)][-1]
+    first_line = target.solution.partition("\n")[0]
+    return f"the cell `{first_line:.60}` under “{heading}”"
+
+
+def _names(code: str, line: int) -> tuple[set[str], set[str]]:
+    """The names that a cell reads from other cells, and those that it defines."""
+    try:
+        module = ast.parse(code)
+        # As the body of a function, `await` is allowed and the cell's own names are its locals.
+        body = textwrap.indent(ast.unparse(module) or "pass", " ")
+        scope = symtable.symtable(f"async def cell():\n{body}", "cell", "exec").get_children()[-1]
+    except SyntaxError as error:
+        raise SourceError(line, error.msg) from None
+    own = [symbol for symbol in scope.get_symbols() if symbol.is_local()]
+    variables = {each.get_name() for each in own if not each.is_imported() and not each.is_namespace()}
+    reads, assigned = _globals_in(scope), set()
+    uses = list(_in_order_of_use(module))
+    variables &= {use.id for use in uses if isinstance(use.ctx, ast.Store)}
+    for use in uses:
+        if isinstance(use.ctx, ast.Store):
+            assigned.add(use.id)
+        elif use.id in variables - assigned:
+            reads.add(use.id)
+    return reads, {symbol.get_name() for symbol in own}
+
+
+def _globals_in(scope: symtable.SymbolTable) -> set[str]:
+    symbols = [each for each in scope.get_symbols() if each.is_global() and not each.is_declared_global()]
+    return {symbol.get_name() for symbol in symbols}.union(*map(_globals_in, scope.get_children()))
+
+
+def _in_order_of_use(node: ast.AST) -> Iterator[ast.Name]:
+    """A cell's own uses of names, without those inside functions. In `x = x + 1` the read comes first."""
+    if isinstance(node, ast.Name):
+        yield node
+    elif not isinstance(node, INNER_SCOPES):
+        children = list(ast.iter_child_nodes(node))
+        if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            yield ast.Name(node.target.id, ast.Load())
+        for child in reversed(children) if isinstance(node, ast.Assign | ast.AnnAssign) else children:
+            yield from _in_order_of_use(child)
 
 
 def build(lab: Lab, *, solved: bool) -> NotebookNode:
     """Build one edition of a lab. Both editions have the same cell ids."""
     seen: Counter[str] = Counter()
-    cells = []
+    cells: list[NotebookNode] = []
     for each in lab.cells:
         seen[each.starter] += 1
         text = each.solution if solved else each.starter
-        cells.append(new_cell(each.kind, text, cell_id(each.starter, seen[each.starter])))
+        made = new_cell(each.kind, text, cell_id(each.starter, seen[each.starter]))
+        made.metadata.slideshow = {"slide_type": _slide_type(made, cells[-1] if cells else None)}
+        if each.exercise_id:
+            made.metadata.exercise = each.exercise_id
+        cells.append(made)
     return new_notebook(cells)
+
+
+def _slide_type(current: NotebookNode, previous: NotebookNode | None) -> str:
+    """A heading opens a slide. Code stays with the prose that introduces it, if both fit."""
+    if previous is None or (current.cell_type == "markdown" and current.source.startswith("#")):
+        return "slide"
+    is_introduced = current.cell_type == "code" and previous.cell_type == "markdown"
+    lines = len(f"{previous.source}\n{current.source}".splitlines())
+    fits = lines <= LINES_ON_A_SLIDE and not previous.source.startswith("![")
+    return "-" if is_introduced and fits else "subslide"
 
 
 def editions(source: Path) -> dict[Path, NotebookNode]:
     """Every notebook that `source` describes, by its path."""
     folder = source.parent / "notebooks"
-    return {
-        place / f"{lab.name}.ipynb": build(lab, solved=solved)
-        for lab in read_labs(source)
-        for place, solved in ((folder, False), (folder / "solutions", True))
-    }
+    notebooks = {}
+    for lab in read_labs(source):
+        notebooks[folder / f"{lab.name}.ipynb"] = build(lab, solved=False)
+        notebooks[folder / "solutions" / f"{lab.name}.ipynb"] = build(lab, solved=True)
+    return notebooks
 
 
 def refresh(source: Path, *, check: bool = False) -> bool:
     """Bring the notebooks up to date, or with `check` only look. Say whether all of them are."""
-    all_current = True
-    for path, fresh in editions(source).items():
-        name = path.relative_to(source.parent).as_posix()
-        state = state_of(path, fresh)
-        if state == "current":
-            print(f"{name} is up to date.")
-        elif state not in ("missing", "outdated"):
-            print(f"{name} is {state}, so it is kept. For a fresh one, rename it and run {source.name}.")
-            all_current = False
-        elif check:
-            print(f"{name} is {state}. Run: python {source.name}")
-            all_current = False
-        else:
-            if state == "outdated" and (copy := keep_outputs(path)):
-                print(f"{name} had been run. Its outputs are kept in {copy}.")
-            write(path, fresh)
-            print(f"{name} is written.")
-    return all_current
+    current = [_refresh_notebook(source, path, fresh, check) for path, fresh in editions(source).items()]
+    return _refresh_index(source, check) and all(current)
+
+
+def _refresh_notebook(source: Path, path: Path, fresh: NotebookNode, check: bool) -> bool:
+    name = path.relative_to(source.parent).as_posix()
+    state = state_of(path, fresh)
+    if state == "current":
+        print(f"{name} is up to date.")
+        return True
+    if state not in ("missing", "outdated"):
+        print(f"{name} is {state}, so it is kept. For a fresh one, rename it and run {source.name}.")
+        if state == "edited" and path.parent.name != "solutions" and is_behind(path, fresh):
+            print("  There is new material for it. `workshop update` brings that in and keeps your answers.")
+        return False
+    if check:
+        print(f"{name} is {state}. Run: python {source.name}")
+        return False
+    if state == "outdated":
+        _keep_outputs(path, name)
+    write(path, fresh)
+    print(f"{name} is written.")
+    return True
+
+
+def _refresh_index(source: Path, check: bool) -> bool:
+    """Write the list of labs, and remove the notebooks of those that have left it."""
+    folder, labs = source.parent, [lab.entry for lab in read_labs(source)]
+    try:
+        before = labs_in(folder)
+    except WorkshopError:
+        before = None
+    if before == labs:
+        return True
+    if check:
+        print(f"{INDEX.as_posix()} is outdated. Run: python {source.name}")
+        return False
+    for gone in {lab.path for lab in before or []} - {lab.path for lab in labs}:
+        for name in (gone, gone.parent / "solutions" / gone.name):
+            if is_untouched(folder / name):
+                _keep_outputs(folder / name, name.as_posix())
+                (folder / name).unlink()
+                print(f"{name.as_posix()} is removed: its lab is no longer in the source.")
+            elif (folder / name).exists():
+                print(f"{name.as_posix()} is edited, so it is kept. Its lab is no longer in the source.")
+    write_atomically(folder / INDEX, serialize_index(labs))
+    return True
+
+
+def _keep_outputs(path: Path, name: str) -> None:
+    copy = keep_outputs(path)
+    if copy:
+        print(f"{name} had been run. Its outputs are kept in {copy}.")
 
 
 def main(source_file: str) -> None:
@@ -337,6 +610,7 @@ def main(source_file: str) -> None:
     check = parser.parse_args().check
     source = Path(source_file).resolve()
     try:
+        verify(source)
         all_current = refresh(source, check=check)
     except SourceError as error:
         sys.exit(f"{source.name}, {error}")

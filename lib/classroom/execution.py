@@ -27,12 +27,16 @@ CELL_SECONDS = 600
 START_SECONDS = 120
 STOP_SECONDS = 60
 COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
-# nbconvert's own page, less the three scripts that it would fetch.
+# nbconvert's own page, less the three scripts that it would fetch. Long lines of code wrap, in print too.
 OFFLINE_PAGE = """{% extends "index.html.j2" %}
 {% block html_head_js %}{% endblock %}
 {% block html_head_js_mathjax %}{% endblock %}
 {% block html_head_js_mermaidjs %}{% endblock %}
-{% block html_head_css %}<style>main { max-width: 1100px; margin: auto }</style>{% endblock %}"""
+{% block html_head_css %}<style>
+main { max-width: 1100px; margin: auto }
+.highlight pre, .jp-OutputArea-output pre { white-space: pre-wrap !important; overflow-wrap: anywhere }
+.jp-InputArea-editor, .jp-CodeMirrorEditor, .highlight { overflow: visible !important }
+</style>{% endblock %}"""
 
 # nbclient logs each failure that it also raises.
 log = logging.getLogger(__name__)

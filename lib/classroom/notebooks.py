@@ -1,14 +1,17 @@
 """The labs' notebook files: building, reading and writing them, and telling whether someone edited one.
 
 A notebook carries a fingerprint of its cells as they were generated, and each cell's id is a hash of its
-first text. So a file alone shows what a person has changed in it.
+first text. So a file alone shows what a person has changed in it. Beside the notebooks, `labs.json` lists
+the labs and their exercises, for whoever has no source.
 """
 
+import ast
 import hashlib
 import json
 import os
 import subprocess
 import sys
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +22,7 @@ from lib.errors import WorkshopError
 from lib.workspace import MARKER
 
 FORMAT_VERSION = 1
+INDEX = Path("notebooks", "labs.json")
 KERNEL = {"display_name": "Extensible Agents", "language": "python", "name": "extensible-agents"}
 
 State = Literal["missing", "current", "outdated", "edited", "damaged", "from another release"]
@@ -26,6 +30,41 @@ State = Literal["missing", "current", "outdated", "edited", "damaged", "from ano
 
 class NotANotebook(WorkshopError):
     """A file cannot be read as a Jupyter notebook."""
+
+
+@dataclass(frozen=True)
+class LabEntry:
+    """A lab in `labs.json`. `exercises` maps each id, in the notebook's order, to its part: 1 or 2."""
+
+    name: str
+    number: int | None
+    exercises: dict[str, int]
+
+    @property
+    def path(self) -> Path:
+        """Where the students' edition is, within a workshop folder."""
+        return Path("notebooks", f"{self.name}.ipynb")
+
+
+def serialize_index(labs: list[LabEntry]) -> bytes:
+    index = {"format_version": FORMAT_VERSION, "labs": [asdict(lab) for lab in labs]}
+    return f"{json.dumps(index, indent=1)}\n".encode()
+
+
+def parse_index(content: bytes) -> list[LabEntry]:
+    try:
+        index = json.loads(content)
+        if index["format_version"] != FORMAT_VERSION:
+            raise WorkshopError(f"{INDEX} is from another release of the workshop. Install that one.")
+        return [LabEntry(lab["name"], lab["number"], dict(lab["exercises"])) for lab in index["labs"]]
+    except (ValueError, LookupError, TypeError):
+        raise WorkshopError(f"{INDEX} is damaged. Run `workshop start`, which writes it again.") from None
+
+
+def labs_in(folder: Path) -> list[LabEntry] | None:
+    """The labs of a workshop folder, or None if it does not list them."""
+    index = folder / INDEX
+    return parse_index(index.read_bytes()) if index.is_file() else None
 
 
 def digest(value: object) -> str:
@@ -44,7 +83,8 @@ def new_cell(kind: str, text: str, identifier: str) -> NotebookNode:
 
 
 def new_notebook(cells: list[NotebookNode]) -> NotebookNode:
-    stamp = {"format_version": FORMAT_VERSION, "fingerprint": fingerprint(cells)}
+    ids = " ".join(cell.id for cell in cells)
+    stamp = {"format_version": FORMAT_VERSION, "fingerprint": fingerprint(cells), "cell_ids": ids}
     metadata = {"kernelspec": KERNEL, "language_info": {"name": "python"}, "workshop": stamp}
     notebook: NotebookNode = nbformat.v4.new_notebook(cells=cells, metadata=metadata)  # type: ignore[no-untyped-call]
     return notebook
@@ -95,11 +135,38 @@ def state_of(path: Path, fresh: NotebookNode) -> State:
     except NotANotebook:
         return "damaged"
     typed, stamp = fingerprint(found.cells), found.metadata.get("workshop", {})
-    if typed == fresh.metadata.workshop.fingerprint:
+    if typed == fresh.metadata.workshop.fingerprint and stamp == fresh.metadata.workshop:
         return "current"
     if stamp.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         return "from another release"
-    return "outdated" if typed == stamp.get("fingerprint") else "edited"
+    return (
+        "outdated" if typed in (stamp.get("fingerprint"), fresh.metadata.workshop.fingerprint) else "edited"
+    )
+
+
+def is_untouched(path: Path) -> bool:
+    """Whether this is a generated notebook in which nobody has typed."""
+    try:
+        found = parse(path.read_bytes())
+    except (FileNotFoundError, NotANotebook):
+        return False
+    return bool(fingerprint(found.cells) == found.metadata.get("workshop", {}).get("fingerprint"))
+
+
+def is_behind(path: Path, fresh: NotebookNode) -> bool:
+    """Whether the notebook at `path` was made from other material than `fresh`."""
+    stamp = parse(path.read_bytes()).metadata.get("workshop", {})
+    return bool(stamp.get("fingerprint") != fresh.metadata.workshop.fingerprint)
+
+
+def check_arguments(code: str, exercise_id: str) -> list[str] | None:
+    """The code of each answer in the statement `await lab.check(exercise_id, ...)`, if there is one."""
+    for statement in ast.parse(code).body:
+        match statement:
+            case ast.Expr(ast.Await(ast.Call(function, [ast.Constant(checked), *answers], []))):
+                if ast.unparse(function) == "lab.check" and checked == exercise_id:
+                    return [ast.unparse(answer) for answer in answers]
+    return None
 
 
 def keep_outputs(path: Path) -> Path | None:

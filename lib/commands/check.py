@@ -22,14 +22,17 @@ def check(
 ) -> None:
     """Execute the solution notebooks side by side."""
     from lib.classroom.execution import execute
+    from lib.classroom.notebooks import labs_in
     from lib.settings import load_settings
 
     workspace = Workspace.find()
     solutions = workspace.notebooks / "solutions"
-    notebooks = sorted(solutions.glob("[!.]*.ipynb"))
+    _refuse_outdated(workspace)
+    labs = labs_in(workspace.root)
+    listed = [solutions / lab.path.name for lab in labs or []]
+    notebooks = sorted(solutions.glob("[!.]*.ipynb")) if labs is None else listed
     if not notebooks:
         raise WorkshopError(f"There is no notebook in {solutions}. Run: python {MARKER}")
-    _refuse_outdated(workspace)
     folder = html and _made(html.expanduser())
     note(f"Running the notebooks in {solutions}")
     cell_seconds = MODEL_CALLS_IN_A_CELL * load_settings().model_timeout
@@ -48,7 +51,7 @@ def _refuse_outdated(workspace: Workspace) -> None:
 
     if (workspace.root / MARKER).is_file():
         for line in run_generator(workspace.root, "--check"):
-            if line.startswith("notebooks/solutions/") and " is outdated." in line:
+            if line.startswith(("notebooks/solutions/", "notebooks/labs.json")) and " is outdated." in line:
                 raise WorkshopError(line)
 
 

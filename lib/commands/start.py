@@ -32,17 +32,18 @@ def start(context: typer.Context) -> None:
 
 def _first_lab(workspace: Workspace) -> Path:
     """Write the notebooks that are missing, keep any that someone has edited, and return the first."""
-    from lib.classroom.notebooks import run_generator
+    from lib.classroom.notebooks import labs_in, run_generator
 
     try:
         for line in run_generator(workspace.root):
             note(line)
     except WorkshopError as fault:
         note(f"{fault}\nThe notebooks stay as they are.")
-    if labs := sorted(workspace.notebooks.glob("Lab1_*.ipynb")):
-        # A copy or a renamed one has no solutions of its name.
-        return max(labs, key=lambda lab: (workspace.notebooks / "solutions" / lab.name).exists())
-    raise WorkshopError(f"There is no Lab 1 in {workspace.notebooks}, and {MARKER} did not make one.")
+    listed = [workspace.root / lab.path for lab in labs_in(workspace.root) or []]
+    for notebook in [*listed, *sorted(workspace.notebooks.glob("Lab1_*.ipynb"))]:
+        if notebook.is_file():
+            return notebook
+    raise WorkshopError(f"There is no lab in {workspace.notebooks}, and {MARKER} did not make one.")
 
 
 def _run_jupyterlab(workspace: Workspace, notebook: Path, options: list[str]) -> None:

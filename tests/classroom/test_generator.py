@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nb_common
-from lib.workspace import Workspace
-from nb_common import SourceError, read_labs, refresh
+from lib.classroom.notebooks import LabEntry, labs_in
+from lib.workspace import MARKER, Workspace
+from nb_common import SourceError, read_labs, refresh, verify
 from tests.support.commands import run
 
 HEAD = """from nb_common import *
@@ -240,3 +241,93 @@ def test_command_works_from_anywhere_and_check_fails_until_it_has_run(tmp_path):
     assert codes == [1, 0, 0]
     source_in(tmp_path, "prose(1)")
     assert run(sys.executable, source).stderr.startswith("generate_notebooks.py, line 7: prose()")
+
+
+TWO_PARTS = """
+    from lib.classroom.lab import start_lab
+
+    lab = start_lab(1)
+    exercise("1.1", "### Exercise 1.1: Ask")
+    price = 1
+    await lab.check("1.1", price)
+    prose("## Later")
+    print(price)
+    second_part()
+    exercise("1.2", "### Exercise 1.2: Build")
+    await lab.check("1.2")
+"""
+FIRST_EXERCISE = TWO_PARTS[TWO_PARTS.index('    exercise("1.1"') : TWO_PARTS.index('    prose("## Later')]
+
+
+def test_the_shipped_labs_keep_the_rules():
+    verify(Workspace.shipped().root / MARKER)
+
+
+def test_the_source_alone_decides_the_exercises_and_their_parts(tmp_path):
+    source = source_in(tmp_path, TWO_PARTS)
+    verify(source)
+    refresh(source)
+    assert labs_in(tmp_path) == [LabEntry("Lab", 1, {"1.1": 1, "1.2": 2})]
+    source.write_text(f"FIRST_PARTS_ONLY = True\n{source.read_text(encoding='utf-8')}", encoding="utf-8")
+    assert not refresh(source, check=True) and refresh(source)
+    assert labs_in(tmp_path) == [LabEntry("Lab", 1, {"1.1": 1})]
+    assert "Exercise 1.2" not in (tmp_path / "notebooks" / "Lab.ipynb").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        (
+            FIRST_EXERCISE,
+            "",
+            r"`print\(price\)` under “Later” needs `price`, which came from .*Exercise 1\.1",
+        ),
+        ("    lab = start", "    print(price)\n    lab = start", r"Exercise 1\.1: Ask” defines further down"),
+        ("print(price)", "total = total + 1", "needs `total`, which no cell above"),
+        ("print(price)", "total += 1", "needs `total`"),
+        ("print(price)", "if total:\n        total = 0", "needs `total`"),
+        ("print(price)", "def f(x: Kind): ...", "needs `Kind`"),
+        ("print(price)", "[lambda: each + fee for each in ()]", "needs `fee`"),
+        ("price = 1", "if starter():\n        pass\n    else:\n        price = 1", "needs `price`"),
+        ('check("1.2")', 'check("1.2", price)', "second part must define its own"),
+        ("print(price)", 'needs("1.3")\n    print(1)', r"`print\(1\)` under “Later” needs Exercise 1\.3"),
+        ('"1.2"', '"1.1"', r"two exercises 1\.1"),
+        ('"1.2"', '"1.99"', r"config/checks/ has the check Exercise\("),
+        ('await lab.check("1.2")', "pass", r"must end with await lab\.check"),
+        ("start_lab(1)", "start_lab", r"must call start_lab\(n\)"),
+    ],
+)
+def test_a_lab_that_would_not_work_is_refused(tmp_path, old, new, words):
+    refresh(source_in(tmp_path, TWO_PARTS))
+    with pytest.raises(SourceError, match=words):
+        verify(source_in(tmp_path, TWO_PARTS.replace(old, new)))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "def a(): return b()\ndef b(): return [x for x in ()]",
+        "try:\n    pass\nexcept OSError as error:\n    display(error)",
+        "for x in ():\n    x = x + 1",
+        "import json\njson = json.dumps(1)",
+        "async with open('a') as f:\n    await f",
+    ],
+)
+def test_names_that_a_cell_defines_itself_are_not_missed(tmp_path, code):
+    verify(source_in(tmp_path, code))
+
+
+def test_a_removed_lab_takes_its_notebooks_along_unless_someone_typed_in_them(source, student):
+    resave(student, lambda notebook: notebook.cells[1].update(source="mine = 1"))
+    source.write_text(source.read_text(encoding="utf-8").replace('"Lab"', '"Other"'), encoding="utf-8")
+    refresh(source)
+    assert student.exists() and not (student.parent / "solutions" / student.name).exists()
+    assert [lab.name for lab in labs_in(source.parent)] == ["Other"]
+
+
+def test_each_slide_holds_one_idea(tmp_path):
+    long = "\n".join(["x = 1"] * 20)
+    body = f'x = 1\ncell()\nx = 2\nprose("More.")\n{long}\nprose("## Next")'
+    (student, _) = nb_common.editions(source_in(tmp_path, body)).values()
+    kinds = [cell.metadata.slideshow.slide_type for cell in student.cells]
+    assert kinds == ["slide", "-", "subslide", "subslide", "subslide", "slide"]

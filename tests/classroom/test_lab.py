@@ -1,14 +1,15 @@
 import asyncio
 import os
+import shutil
 import signal
-import sys
-from types import SimpleNamespace
 
 import pytest
 
 from lib.classroom.exercises import Exercise, NotYet
 from lib.classroom.lab import start_lab
+from lib.classroom.notebooks import INDEX, LabEntry, serialize_index, write_atomically
 from lib.errors import WorkshopError
+from lib.workspace import Workspace
 
 
 async def doubles(stack, double):
@@ -39,11 +40,30 @@ async def unfinished(number):
     return ... * number
 
 
+CHECKS = """
+from dataclasses import replace
+from tests.classroom.test_lab import DOUBLE
+
+EXERCISES = [DOUBLE, *(replace(DOUBLE, id=name) for name in ("9.2", "9.3", "9.4"))]
+"""
+
+
+def lay_out(folder):
+    """A workshop folder with a lab of its own: 9.3 is in its second part, and 9.4 has been cut."""
+    shutil.copytree(Workspace.shipped().root / "config", folder / "config")
+    write_atomically(folder / "config" / "checks" / "mine.py", CHECKS.encode())
+    write_atomically(folder / INDEX, serialize_index([LabEntry("Lab9", 9, {"9.1": 1, "9.2": 1, "9.3": 2})]))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return lay_out(tmp_path_factory.mktemp("lab"))
+
+
 @pytest.fixture
-def lab(monkeypatch):
-    checks = SimpleNamespace(EXERCISES=[DOUBLE, Exercise("9.2", "Again", doubles, [])])
-    monkeypatch.setitem(sys.modules, "lib.classroom.checks.lab9", checks)
-    monkeypatch.setattr("os.environ", dict(os.environ))
+def lab(monkeypatch, folder):
+    monkeypatch.setattr("os.environ", dict(os.environ, WORKSHOP_HOME=str(folder)))
     started = start_lab(9)
     yield started
     started.stop()
@@ -90,6 +110,13 @@ async def test_progress_follows_the_latest_attempt(lab, capsys):
     await lab.check("9.1", square)
     assert "Not yet" in capsys.readouterr().out
     assert "0 of 2 exercises" in repr(lab.progress())
+
+
+async def test_progress_counts_what_the_source_holds_and_the_second_part_once_it_is_begun(lab):
+    await lab.check("9.4", right)
+    assert "0 of 2 exercises" in repr(lab.progress())
+    await lab.check("9.3", right)
+    assert "1 of 3 exercises" in repr(lab.progress())
 
 
 async def test_starting_again_keeps_the_stack_and_the_progress(lab):
