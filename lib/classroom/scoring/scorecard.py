@@ -11,6 +11,7 @@ class Point:
     name: str
     passed: bool
     detail: str = ""
+    group: str = ""
 
     @classmethod
     def unless(cls, name: str, faults: Iterable[str]) -> "Point":
@@ -34,6 +35,11 @@ class Scorecard:
     @property
     def failures(self) -> list[Point]:
         return [point for point in self.points if not point.passed]
+
+    def groups(self) -> dict[str, "Scorecard"]:
+        """A card for each group of points, such as "Facts" and "House format"."""
+        names = dict.fromkeys(point.group for point in self.points)
+        return {name: Scorecard([point for point in self.points if point.group == name]) for name in names}
 
     def __str__(self) -> str:
         failed = (f"{point.name}: {point.detail}" for point in self.failures)

@@ -7,7 +7,7 @@ from lib.classroom.scoring.answers import is_close
 from lib.classroom.scoring.document import Document, Table
 from lib.classroom.scoring.facts import Facts, Kpi
 from lib.classroom.scoring.mentions import names_any_month, names_month, regions_in, says
-from lib.figures import SCALES, Figure, figures_in
+from lib.figures.reading import SCALES, Figure, figures_in
 
 COLUMNS = ("region", "current", "prior", "change", "status")
 # The first that fits a heading decides: "Change vs prior" is the change, and "Prior orders" no revenue.
