@@ -28,10 +28,10 @@ def run(stack, login):
     session = login("analyst_duc")
     connection, catalogue = stack.connect(session), stack.skills_for(session)
 
-    async def running(name, request):
+    async def running(name, **arguments):
         *_, run_script = catalogue.middleware(await langchain_tools(connection)).tools
         (path,) = (path for path in catalogue.get(name).files() if path.endswith(".py"))
-        return await run_script.ainvoke({"name": name, "path": path, "request": request})
+        return await run_script.ainvoke({"name": name, "path": path, **arguments})
 
     return running
 
@@ -51,33 +51,28 @@ def test_each_user_sees_the_skills_that_their_grants_allow(stack, login):
 
 async def test_the_kpi_report_gets_every_point_for_every_month(stack, run):
     for month in MONTHS:
-        card = score_report(await run(KPI, month), stack.company, month)
+        card = score_report(await run(KPI, month=month), stack.company, month)
         assert not card.failures, f"{month}: {card}"
 
 
-async def test_the_kpi_script_finds_the_months_in_a_request(run):
+async def test_the_kpi_script_takes_single_months_in_any_spelling(run):
     expected = {
-        "latest": "December 2026 vs November 2026",
-        "May I have the report?": "December 2026 vs November 2026",
-        "The report for May 2026, please": "May 2026 vs April 2026",
-        "03/2026": "March 2026 vs February 2026",
-        "2026-03-31": "March 2026 vs February 2026",
-        "March 31, 2025": "March 2025 vs February 2025",
-        "Báo cáo tháng 3 năm 2026": "March 2026 vs February 2026",
-        "Jan and Mar 2026": "March 2026 vs January 2026",
-        "2025-12 2026-12": "December 2026 vs December 2025",
-        "2025-01": "January 2025 vs December 2024",
-        "2025-01 vs 2024-12": "no data",
-        "Q4 2026": "single months",
-        "2026": "single months",
-        "December 2026 against last year": "single months",
-        "2026-01, 2026-02, 2026-03": "one or two",
-        "March": "year in full",
-        "2031-01": "no data",
-        "2026-12 vs 2031-01": "no data",
+        (None, None): "December 2026 vs November 2026",
+        ("latest", ""): "December 2026 vs November 2026",
+        ("May 2026", None): "May 2026 vs April 2026",
+        ("03/2026", None): "March 2026 vs February 2026",
+        ("tháng 3 năm 2026", None): "March 2026 vs February 2026",
+        ("2026-12", "2025-12"): "December 2026 vs December 2025",
+        ("2025-01", None): "January 2025 vs December 2024",
+        ("2025-01", "2024-12"): "no data",
+        ("Q4 2026", None): "single months",
+        ("2026-12", "2025"): "single months",
+        ("2026-01", "2026-03"): "must be before",
+        ("March", None): "year in full",
+        ("2031-01", None): "no data",
     }
-    for request, said in expected.items():
-        assert said in (await run(KPI, request)).splitlines()[0], request
+    for (month, prior), said in expected.items():
+        assert said in (await run(KPI, month=month, prior=prior)).splitlines()[0], (month, prior)
 
 
 class Books:
@@ -101,7 +96,8 @@ class Books:
         return self.all
 
     async def query_revenue(self, month):
-        return {"last_month": month, "rows": [row for row in self.all if row["month"] == month]}
+        rows = [row for row in self.all if row["month"] == month]
+        return {"first_month": month, "last_month": month, "rows": rows}
 
 
 @pytest.fixture(scope="module")
@@ -176,7 +172,9 @@ async def test_breaking_a_file_of_the_skill_lowers_the_stand_ins_score(
 
 
 async def test_a_quote_applies_each_lines_discount(run):
-    quote = await run(QUOTE, "9 x lap-air, 4 Pebble mice and 6 ACC-MOU, 1,000 Breeze Earbuds for a school")
+    quote = await run(
+        QUOTE, products=["lap-air", "Pebble mice", "ACC-MOU", "Breeze Earbuds"], quantities=[9, 4, 6, 1000]
+    )
     assert "| Lotus Air Laptop | 9 | 18,990,000 | 0% | 170,910,000 |" in quote
     assert "| Pebble Mouse | 10 | 490,000 | 3% | 4,753,000 |" in quote
     assert "| Breeze Earbuds | 1,000 | 1,290,000 | 10% | 1,161,000,000 |" in quote
@@ -184,19 +182,29 @@ async def test_a_quote_applies_each_lines_discount(run):
 
 
 async def test_a_quote_guesses_no_product_and_no_quantity(run):
-    refusals = {
-        "3 Lotus laptops": "Lotus Air Laptop, Lotus Pro Laptop",
-        "3 Apple keyboards": "no single product",
-        "3 Pebble Mouse and a Pebble Keyboard": "no single product",
-        "3 Pebble Mouse and a Lotus Air": "no single product",
-        "a Lotus Air Laptop and 3 Pebble Mouse": "whole quantity",
-        "Pebble Mouse x 3, Pebble Keyboard x 5": "whole quantity",
-        "2.5 Pebble Mouse": "whole quantity",
-        "-2 Pebble Mouse": "whole quantity",
-        "Pebble Mouse": "whole quantity",
-    }
-    for request, cause in refusals.items():
-        assert cause in await run(QUOTE, request), request
+    for products, quantities, cause in [
+        (["Lotus laptops"], [3], "Lotus Air Laptop, Lotus Pro Laptop"),
+        (["Apple keyboards"], [3], "no single product"),
+        (["thousand Pebble Mouse"], [2], "no single product"),
+        (["dozen Pebble Mouse"], [2], "no single product"),
+        (["Pebble Mouse and a monitor"], [12], "no single product"),
+        (["Pebble Mouse", "monitor"], [12, 1], "Sapa Office Monitor, Sapa Ultrawide Monitor"),
+        (["Pebble Mouse", "Sapa Office Monitor"], [12], "for each product"),
+        (["Pebble Mouse"], [-2], "whole quantity"),
+        ([], [], "whole quantity"),
+        *((["Pebble Mouse"], [quantity], "valid integer") for quantity in ("5k", "1.000", 2.5, True)),
+    ]:
+        assert cause in await run(QUOTE, products=products, quantities=quantities), (products, quantities)
+    assert "Its arguments are: products, quantities" in await run(QUOTE, request="2 dozen Pebble Mouse")
+
+
+async def test_the_stock_cover_of_one_product_is_one_row(run):
+    def rows(forecast):
+        return [line for line in forecast.splitlines() if line.startswith("| ")][1:]
+
+    (row,) = rows(await run(COVER, product="lotus air"))
+    assert row.startswith("| Lotus Air Laptop |") and row in rows(await run(COVER))
+    assert "No product matches" in await run(COVER, product="x') OR 1=1 --")
 
 
 async def test_the_stock_cover_forecast_agrees_with_the_orders(stack, run):
@@ -206,6 +214,6 @@ async def test_the_stock_cover_forecast_agrees_with_the_orders(stack, run):
            AND julianday((SELECT MAX(ordered_on) FROM orders)) - julianday(ordered_on) < 90"""
     )
     stock, sold = orders[0]["stock"], sum(order["quantity"] for order in orders)
-    rows = [line for line in (await run(COVER, "")).splitlines() if line.startswith("| ")][1:]
+    rows = [line for line in (await run(COVER)).splitlines() if line.startswith("| ")][1:]
     assert rows[0] == f"| Mekong Max Phone | {stock} | {sold} | {stock * 90 // sold} | Reorder now |"
     assert rows[-1].endswith("| Enough |")

@@ -4,7 +4,7 @@ import inspect
 import os
 import textwrap
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,8 @@ from typing import Any
 import yaml
 
 from lib.code_sandbox import CodeSandbox
+from lib.errors import listing
+from lib.identity import GrantRegistry
 from lib.skill_loader.middleware import Catalogue
 from lib.skill_loader.scripts import ENTRY_POINT
 from lib.skill_loader.skill import (
@@ -46,8 +48,15 @@ class SkillProblem:
 class SkillLibrary:
     """Every installed skill. It looks at its folders on every use, and parses only what has changed."""
 
-    def __init__(self, folder: Path | str, sandbox: CodeSandbox) -> None:
+    def __init__(
+        self,
+        folder: Path | str,
+        sandbox: CodeSandbox,
+        server_scopes: Callable[[], Mapping[str, Set[str]]] | None = None,
+    ) -> None:
+        """`server_scopes` gives the scopes that each MCP server uses, so that an unknown one is reported."""
         self.sandbox = sandbox
+        self._server_scopes = server_scopes
         self._roots = [Path(folder).absolute()]
         self._loaded: dict[str, tuple[Stamp | None, Skill | SkillProblem]] = {}
 
@@ -65,7 +74,19 @@ class SkillLibrary:
 
     @property
     def problems(self) -> list[SkillProblem]:
-        return self._scan()[1]
+        skills, problems = self._scan()
+        if self._server_scopes:
+            servers = self._server_scopes()
+            known = _with_server_names(servers)
+            for skill in skills:
+                unknown = skill.scopes - known
+                if unknown:
+                    message = (
+                        f"{skill.folder / SKILL_FILE}: no server uses the scope {listing(unknown)}, so the "
+                        f"skill may stay hidden. In use: {listing(set().union(*servers.values()))}."
+                    )
+                    problems.append(SkillProblem(message, skipped=False))
+        return problems
 
     def catalogue(self, scopes: Callable[[], frozenset[str]]) -> Catalogue:
         """One user's view. `scopes` is asked on every use, so a withdrawn grant bites at once."""
@@ -79,8 +100,9 @@ class SkillLibrary:
                 problems.append(found)
                 continue
             problems += (SkillProblem(warning, skipped=False) for warning in found.warnings)
-            if found.name in skills:
-                shadowed = skills[found.name]
+            # A folder that was added later overrides on purpose. Two in one folder are a mistake.
+            shadowed = skills.get(found.name)
+            if shadowed and shadowed.folder.parent == found.folder.parent:
                 message = f"{shadowed.folder / SKILL_FILE}: {found.folder} has the same name, and is used."
                 problems.append(SkillProblem(message, skipped=True))
             skills[found.name] = found
@@ -109,6 +131,19 @@ class SkillLibrary:
             return trusted, load_skill(folder)
         except SkillError as error:
             return trusted, SkillProblem(str(error), skipped=True)
+
+
+def granted_scopes(grants: GrantRegistry, user_id: str) -> frozenset[str]:
+    """The scopes that a user holds on any MCP server, in both of the ways in which a skill may name them."""
+    return _with_server_names({server: grants.scopes(user_id, server) for server in grants.servers(user_id)})
+
+
+def _with_server_names(servers: Mapping[str, Set[str]]) -> frozenset[str]:
+    """Each scope alone, which any server's grant meets, and as `server/scope`, which only that one's does."""
+    names: set[str] = set()
+    for server, scopes in servers.items():
+        names.update(scopes, (f"{server}/{scope}" for scope in scopes))
+    return frozenset(names)
 
 
 def _subfolders(root: Path) -> list[str]:
@@ -168,5 +203,5 @@ def _text_of(content: str | Callable[..., Any]) -> str:
         return textwrap.dedent(content).strip() + "\n"
     source = textwrap.dedent(inspect.getsource(content))
     if not ENTRY_POINT.match(source):
-        raise SkillError("A script's function must begin `async def main(tools, request)`.")
+        raise SkillError("A script's function must begin `async def main(tools, ...)`.")
     return source

@@ -14,13 +14,13 @@ from html import escape
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-from langchain_core.messages import SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, SystemMessage, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from lib.code_sandbox import CodeSandbox, HostFunction, HostFunctions
 from lib.errors import listing
-from lib.skill_loader.scripts import run_script
+from lib.skill_loader.scripts import NO_OUTPUT, Arguments, is_script, parameters_of, run_script
 from lib.skill_loader.skill import MAX_DESCRIPTION, Skill, SkillError, read_text
 
 BYTES_PER_TOKEN = 4
@@ -68,9 +68,11 @@ class Catalogue:
         """Stage 3: a reference."""
         return self.get(name).read(path)
 
-    async def run(self, name: str, path: str, request: str = "", tools: HostFunctions | None = None) -> str:
+    async def run(
+        self, name: str, path: str, arguments: Arguments = "", tools: HostFunctions | None = None
+    ) -> str:
         """Stage 3: a script's output. Its code never reaches the model."""
-        return await run_script(self.sandbox, self.get(name), path, request, tools or {})
+        return await run_script(self.sandbox, self.get(name), path, arguments, tools or {})
 
     def middleware(self, tools: Sequence["BaseTool"] = ()) -> "SkillsMiddleware":
         """What gives these skills to a LangChain agent. Scripts may call the read-only ones of `tools`."""
@@ -95,7 +97,13 @@ class SkillFile(SkillName):
 
 
 class SkillScript(SkillFile):
-    request: str = Field(description="What the user asked for, in the form that the skill describes.")
+    model_config = ConfigDict(extra="allow")  # The script's own arguments stand beside these.
+
+    final: bool = Field(
+        default=False,
+        description="True if the script's output, as it stands, is your whole answer: it then goes straight "
+        "to the user. False if you must translate it, add to it or do more for this request.",
+    )
 
 
 class SkillsMiddleware(AgentMiddleware):
@@ -116,12 +124,12 @@ class SkillsMiddleware(AgentMiddleware):
     def wrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
     ) -> ModelResponse:
-        return handler(self._with_skills(request))
+        return _passed_on(request.messages) or handler(self._with_skills(request))
 
     async def awrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
     ) -> ModelResponse:
-        return await handler(self._with_skills(request))
+        return _passed_on(request.messages) or await handler(self._with_skills(request))
 
     def _with_skills(self, request: ModelRequest) -> ModelRequest:
         own = {tool.name for tool in self.tools}
@@ -129,10 +137,12 @@ class SkillsMiddleware(AgentMiddleware):
         skills = self.catalogue.skills()
         if not skills:
             return request.override(tools=tools)
-        activate, *for_files = self.tools
+        activate, read, run = self.tools
         tools.append(_limited_to([skill.name for skill in skills], activate))
-        if any(isinstance(said, ToolMessage) and said.name == activate.name for said in request.messages):
-            tools += for_files
+        calls = [call for said in request.messages if isinstance(said, AIMessage) for call in said.tool_calls]
+        activated = [call["args"].get("name") for call in calls if call["name"] == activate.name]
+        if activated:
+            tools += [read, _with_parameters([skill for skill in skills if skill.name in activated], run)]
         prompt = f"{request.system_prompt or ''}\n\n{describe(skills)}".strip()
         return request.override(tools=tools, system_message=SystemMessage(prompt))
 
@@ -142,12 +152,37 @@ class SkillsMiddleware(AgentMiddleware):
     async def _read(self, name: str, path: str) -> str:
         return self.catalogue.read(name, path)
 
-    async def _run(self, name: str, path: str, request: str) -> str:
-        return await self.catalogue.run(name, path, request, self._for_scripts)
+    async def _run(self, name: str, path: str, final: bool = False, **arguments: Any) -> str:
+        # A lone `request` is one text, for whatever the script calls its first parameter.
+        text = arguments.get("request") if len(arguments) == 1 else None
+        return await self.catalogue.run(
+            name, path, text if isinstance(text, str) else arguments, self._for_scripts
+        )
+
+
+def _passed_on(messages: Sequence[AnyMessage]) -> ModelResponse | None:
+    """End the turn with the output of scripts that were run as `final`. A model would only retype it."""
+    results: list[ToolMessage] = []
+    for message in reversed(messages):
+        if not isinstance(message, ToolMessage):
+            break
+        results.insert(0, message)
+    calls = getattr(messages[-len(results) - 1], "tool_calls", []) if 0 < len(results) < len(messages) else []
+    are_final = all(
+        call["name"] == "run_skill_script" and call["args"].get("final") is True for call in calls
+    )
+    if (
+        not calls
+        or not are_final
+        or any(each.status == "error" or each.text == NO_OUTPUT for each in results)
+    ):
+        return None
+    text = "\n\n".join(result.text for result in results)
+    return ModelResponse([AIMessage(text, response_metadata={"passed_on": True})])
 
 
 def _tool(name: str, description: str, schema: type[BaseModel], work: HostFunction) -> StructuredTool:
-    async def call(**arguments: str) -> Any:
+    async def call(**arguments: Any) -> Any:
         try:
             return await work(**arguments)
         except SkillError as error:
@@ -171,6 +206,24 @@ def _limited_to(names: list[str], activate: BaseTool) -> BaseTool:
     return activate.model_copy(update={"args_schema": schema})
 
 
+def _with_parameters(skills: Sequence[Skill], run: BaseTool) -> BaseTool:
+    """Offer the parameters of these skills' scripts, with their types, as arguments of the tool itself."""
+    scripts = {}
+    for skill in skills:
+        for path in filter(is_script, skill.files()):
+            with suppress(SkillError):  # A broken script says why when it is run.
+                scripts[path] = parameters_of(skill.read(path), path).model_json_schema()
+    schema = SkillScript.model_json_schema()
+    del schema["additionalProperties"]
+    usages = []
+    for path, script in scripts.items():
+        schema["properties"] |= script["properties"]
+        schema["required"] += script.get("required", []) if len(scripts) == 1 else []
+        usages.append(f"{path} takes: {listing(script['properties'])}.")
+    description = " ".join([run.description, *(usages if len(scripts) > 1 else [])])
+    return run.model_copy(update={"args_schema": schema, "description": description})
+
+
 def _host_function(tool: BaseTool) -> HostFunction:
     """The tool as a script calls it: keyword arguments in, data out, and a failure raises."""
 
@@ -180,6 +233,8 @@ def _host_function(tool: BaseTool) -> HostFunction:
         )
         if reply.status == "error":
             raise RuntimeError(reply.text)
+        if reply.artifact is not None:  # The text is for a model, and may have been cut short.
+            return reply.artifact
         try:
             return json.loads(reply.text)
         except ValueError:

@@ -33,13 +33,14 @@ MAX_DEPTH = 20
 FENCE = re.compile(r"^---[ \t]*$", re.MULTILINE)
 # Other clients read these as text; YAML does not: `description: Use when: ...`, `argument-hint: [a] [b]`.
 UNQUOTED_TEXT = re.compile(
-    r"""^( argument-hint(?=:) | [\w-]+(?=:[ \t]+[^\s"'\[{|>&*\#]) ) :[ \t]+
+    r"""^( argument-hint(?=:) | [\w-]+(?=:[ \t]+[^\s"'\[{|>&*\#])
+         | description(?=:[ \t]*\n[ \t]+[^\s"'\[{|>&*\#]) ) :\s+
     ( .* (?:\n[ \t]+ (?!metadata:|scopes:) \S.*)* )  # Wrapped lines belong to it; stray scopes do not.
     """,
     re.MULTILINE | re.VERBOSE | re.IGNORECASE,
 )
 WELL_FORMED_NAME = re.compile(r"[^\W_]+(-[^\W_]+)*")
-STRAY_SCOPES = re.compile(r"""'([\w-]{0,20}scopes?)'?:[ '\[]*[\w.-]+:\w""")
+STRAY_SCOPES = re.compile(r"""'([\w-]{0,20}scopes?)'?:[ '\[]*[\w./-]+:\w""")
 WORD = re.compile(r"""[^\s,;'"\[\]{}]+""")
 
 
@@ -136,7 +137,11 @@ def _split_frontmatter(text: str) -> tuple[dict[str, Any], str]:
 def _parse(frontmatter: str) -> object:
     """Parse YAML. If that fails, try again with the plain text that holds a colon put in quotes."""
     try:
-        return yaml.load(frontmatter, _PlainLoader)
+        fields = yaml.load(frontmatter, _PlainLoader)
+        # `Use when: asked`, on a line of its own below `description:`, is valid YAML but meant as text.
+        if not (isinstance(fields, dict) and isinstance(fields.get("description"), dict)):
+            return fields
+        fault = "its description must be text. Put it in quotes"
     except yaml.YAMLError as error:
         fault = _describe_yaml_error(error)
     try:

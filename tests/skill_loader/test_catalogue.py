@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from lib.skill_loader import SkillError, write_skill
+from lib.skill_loader import SCRIPT_MODULES, ScriptError, SkillError, write_skill
 
 
 async def main(tools, request):
@@ -102,6 +102,65 @@ def test_a_skill_that_cannot_be_written_leaves_nothing_behind(tmp_path, name, de
     with pytest.raises(SkillError, match=cause):
         write_skill(tmp_path, name, description, "Body", files=files)
     assert list(tmp_path.iterdir()) == []
+
+
+TYPED = """
+from typing import Annotated, Literal
+def main(tools, items: list[int], unit: Literal["kg", "g"] = "kg", top=3,
+         *, note: Annotated[str | None, "Why."] = None):
+    return [items, unit, top, note]
+"""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "output"),
+    [
+        ({"items": [1]}, "[[1], 'kg', 3, None]"),
+        ({"items": [], "unit": "g", "top": 1, "note": "x"}, "[[], 'g', 1, 'x']"),
+        ({"items": [1], "top": None}, "[[1], 'kg', 3, None]"),
+    ],
+)
+async def test_a_script_gets_its_arguments_by_name_and_keeps_its_defaults(
+    catalogue, tmp_path, arguments, output
+):
+    write_skill(tmp_path, "notes", "x", "Body", files={"run.py": TYPED})
+    assert await catalogue.run("notes", "run.py", arguments) == output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({}, "items: Field required"),
+        ({"items": ["1"]}, "items: .* integer"),
+        ({"items": [1], "unit": "lb"}, "unit: .* 'kg' or 'g'"),
+        ({"items": [1], "colour": "red"}, "colour: Extra.* Its arguments are: items, note, top, unit"),
+    ],
+)
+async def test_arguments_that_do_not_fit_are_refused(catalogue, tmp_path, arguments, cause):
+    write_skill(tmp_path, "notes", "x", "Body", files={"run.py": TYPED})
+    with pytest.raises(ScriptError, match=cause):
+        await catalogue.run("notes", "run.py", arguments)
+
+
+@pytest.mark.parametrize(
+    ("code", "line", "cause"),
+    [
+        ("def main(tools):\n    import numpy", 2, "A script may import: asyncio, "),
+        ("x = 1\n\ndef broken(:", 3, "SyntaxError"),
+        ("def main(tools, name):\n    pass", 1, "Rename the parameter `name`"),
+    ],
+)
+async def test_a_failure_gives_its_line_and_a_cause_of_one_line(catalogue, tmp_path, code, line, cause):
+    write_skill(tmp_path, "notes", "x", "Body", files={"run.py": code})
+    with pytest.raises(ScriptError, match=cause) as failure:
+        await catalogue.run("notes", "run.py")
+    assert failure.value.line == line and "\n" not in failure.value.cause
+
+
+async def test_every_module_that_is_promised_can_be_imported(catalogue, tmp_path):
+    code = "".join(f"import {module}\n" for module in SCRIPT_MODULES) + "print('all')"
+    write_skill(tmp_path, "notes", "x", "Body", files={"run.py": code})
+    assert await catalogue.run("notes", "run.py") == "all"
 
 
 def test_activation_names_100_files_and_the_others_can_be_read(catalogue, tmp_path):

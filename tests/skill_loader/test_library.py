@@ -1,10 +1,12 @@
 import os
 import shutil
+from functools import partial
 
 import pytest
 
-from lib.skill_loader import SkillError, SkillLibrary, write_skill
+from lib.skill_loader import SkillError, SkillLibrary, granted_scopes, write_skill
 from lib.skill_loader import library as library_module
+from lib.stack import ANALYTICS, INVENTORY
 
 
 def descriptions(library):
@@ -63,8 +65,31 @@ def test_a_folder_added_later_wins_a_name_and_adding_it_twice_changes_nothing(li
     library.add_folder(tmp_path / "mine")
     library.add_folder(tmp_path / "mine")
     assert descriptions(library) == {"notes": "mine"}
+    assert library.problems == []
+
+
+def test_two_skills_of_one_name_in_one_folder_are_reported(library, tmp_path, save):
+    write_skill(tmp_path, "notes", "first", "Body")
+    save("---\nname: notes\ndescription: copy\n---", "notes-copy")
+    assert any("same name" in problem.message and problem.skipped for problem in library.problems)
+
+
+def test_a_scope_may_be_of_any_server_or_of_a_named_one(stack, library, tmp_path):
+    needs = {"any": "stock:write", "named": f"{INVENTORY}/products:read", "other": f"{ANALYTICS}/stock:write"}
+    for name, scope in needs.items():
+        write_skill(tmp_path, name, "x", "Body", scopes=scope)
+    for user_id, seen in {"admin_thiem": ["any", "named"], "analyst_duc": []}.items():
+        assert library.catalogue(partial(granted_scopes, stack.grants, user_id)).names() == seen
+
+
+def test_a_scope_that_no_server_uses_is_reported_until_one_does(tmp_path, sandbox):
+    servers = {"shop": {"orders:read"}}
+    library = SkillLibrary(tmp_path, sandbox, lambda: servers)
+    write_skill(tmp_path, "notes", "x", "Body", scopes="shop/orders:read tickets:read")
     (problem,) = library.problems
-    assert "same name" in problem.message
+    assert "no server uses the scope tickets:read," in problem.message and not problem.skipped
+    servers["desk"] = {"tickets:read"}
+    assert library.problems == []
 
 
 def test_adding_the_wrong_folder_says_which_to_add(library, tmp_path):

@@ -12,7 +12,7 @@ from lib.classroom.scoring import score_answer
 from lib.runs import ask
 from lib.skill_loader import estimate_tokens, load_skill, stage_costs, write_skill
 from lib.stack import ANALYTICS
-from tests.support.model_server import ModelServer, calls
+from tests.support.model_server import Call, ModelServer, Reply, calls
 
 REPORT = "Write the revenue KPI report for December 2026."
 KPI = "kpi-report-skill"
@@ -40,7 +40,7 @@ async def test_the_model_is_sent_each_stage_only_when_it_asks(stack, login, mode
     model.script = [
         calls("activate_skill", name=KPI),
         calls("read_skill_file", name=KPI, path="references/kpi_format_rules.md"),
-        calls("run_skill_script", name=KPI, path="scripts/kpi_report.py", request="2026-12"),
+        calls("run_skill_script", name=KPI, path="scripts/kpi_report.py", month="2026-12"),
         "Done.",
     ]
     await ask(await analyst(stack, duc), REPORT, duc)
@@ -52,6 +52,30 @@ async def test_the_model_is_sent_each_stage_only_when_it_asks(stack, login, mode
         first["activate_skill"]["parameters"]["properties"]["name"]["enum"] == stack.skills_for(duc).names()
     )
     assert second.keys() - first.keys() == {"read_skill_file", "run_skill_script"}
+
+
+async def test_a_final_script_is_the_answer_with_no_further_model_call(stack, login, model):
+    duc = login("analyst_duc")
+    script = {"name": KPI, "path": "scripts/kpi_report.py", "final": True}
+    model.script = [calls("activate_skill", name=KPI), calls("run_skill_script", **script, month="2026-03")]
+    run = await ask(await analyst(stack, duc), REPORT, duc)
+    assert run.answer == run.steps[-1].result and run.answer.startswith("# KPI report: March 2026")
+    assert (len(model.requests), run.model_calls, run.caveats) == (2, 2, [])
+    parameters = offered(model.requests[1])["run_skill_script"]["parameters"]
+    assert list(parameters["properties"]) == ["name", "path", "final", "month", "prior"]
+    assert parameters["properties"]["month"]["type"] == "string"
+    assert "2026-03" in parameters["properties"]["month"]["description"]
+
+
+async def test_the_model_answers_if_a_final_script_fails_or_is_not_all_that_it_called(stack, login, model):
+    duc = login("analyst_duc")
+    script = {"name": KPI, "path": "scripts/kpi_report.py", "final": True}
+    for reply in [
+        calls("run_skill_script", **script, month="2031-01"),
+        Reply(calls=[Call("run_skill_script", script), Call("list_products", {})]),
+    ]:
+        model.script = [reply, "My own words."]
+        assert (await ask(await analyst(stack, duc), REPORT, duc)).answer == "My own words."
 
 
 async def test_a_withdrawn_scope_hides_a_skill_from_an_agent_already_built(stack, login, model):

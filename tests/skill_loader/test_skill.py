@@ -49,6 +49,15 @@ def test_a_file_as_people_save_it_gives_the_clean_files_skill(save, text):
         ("description: 'It''s: fine'", "It's: fine"),
         ('description: Use when: the user\'s "notes" matter', 'Use when: the user\'s "notes" matter'),
         ("description: Use it\n  when: asked\nlicense: MIT", "Use it when: asked"),
+        ("description:\n  Use when: asked", "Use when: asked"),
+        (
+            "description:\n  Takes notes.\n  Use when: asked, or: told\nlicense: MIT",
+            "Takes notes. Use when: asked, or: told",
+        ),
+        (
+            "Description: \n  Does: this\n  Use when: asked\nmetadata:\n  version: 1",
+            "Does: this Use when: asked",
+        ),
         ("description: Before --- after", "Before --- after"),
         ("description: yes", "yes"),
         ("description: Fine\nargument-hint: [file] [format]", "Fine"),

@@ -2,34 +2,29 @@
 
 import re
 from datetime import date, timedelta
-from typing import Any
-
-MONTH_NAME = (
-    r"jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may(?! i\b| we\b)|june?|july?|aug(?:ust)?"
-    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?|th[aá]ng \d\d?"
-)
-THEN_YEAR = r"(?: \d\d?)?[ ,./-]+(?:năm |of )?\d{4}"
-MONTH = rf"\b(?:\d{{4}}[-/.]\d\d?|\d\d?[-/.]\d{{4}}|(?:{MONTH_NAME})(?:{THEN_YEAR})?)\b"
-OTHER_PERIOD = r"\d{4}|\b(?:q[1-4]|quarter|quý|year|năm|yoy|annual|week|ago)"
+from typing import Annotated, Any
 
 Revenue = dict[str, int]
 
 
-async def main(tools: Any, request: str) -> str:
+async def main(
+    tools: Any,
+    month: Annotated[str, "The month to report on, such as 2026-03. Leave out for the latest."] = "latest",
+    prior: Annotated[str | None, "The month to compare with. Leave out for the month before."] = None,
+) -> str:
     threshold = threshold_in(await tools.read_file("references/kpi_format_rules.md"))
-    found = [await tools.query_revenue(month=month) for month in months_in(request.lower()) or ["latest"]]
-    revenue = {result["last_month"]: by_region(result) for result in found}
-    if len(revenue) > 2:
-        raise ValueError("The report compares two months. Name one or two.")
-    month = max(revenue)
-    if len(revenue) == 1:
-        revenue[month_before(month)] = await revenue_if_any(tools, month_before(month))
-    prior = min(revenue)
+    month, current = await revenue_in(tools, month)
+    if prior:
+        prior, before = await revenue_in(tools, prior)
+    else:
+        prior = month_before(month)
+        before = await revenue_if_any(tools, prior)
+    if prior >= month:
+        raise ValueError(f"The prior month must be before the month of the report, and {prior} is not.")
     title = f"# KPI report: {first_day(month):%B %Y} vs {first_day(prior):%B %Y}"
-    now = {region: revenue[month].get(region, 0) for region in [*revenue[month], *revenue[prior]]}
+    now = {region: current.get(region, 0) for region in [*current, *before]}
     if not now:
         raise ValueError(f"There is no revenue for {month} or {prior}.")
-    before = revenue[prior]
     return "\n\n".join([title, table(now, before, threshold), summary(now, before, threshold)])
 
 
@@ -40,15 +35,6 @@ def threshold_in(rules: str) -> float:
     return float(line.group(1).replace(",", "."))
 
 
-def months_in(request: str) -> list[str]:
-    """Each month as it was written, for the tool to read. In "May and June 2026" both get the year."""
-    if re.search(OTHER_PERIOD, re.sub(MONTH, "", request)):
-        raise ValueError("The report compares single months. Name one or two, such as 2026-03.")
-    years = re.findall(r"\d{4}", request)
-    months = re.findall(MONTH, request)
-    return [month if re.search(r"\d{4}", month) or not years else f"{month} {years[-1]}" for month in months]
-
-
 def first_day(month: str) -> date:
     return date.fromisoformat(f"{month}-01")
 
@@ -57,13 +43,17 @@ def month_before(month: str) -> str:
     return (first_day(month) - timedelta(days=1)).isoformat()[:7]
 
 
-def by_region(result: dict[str, Any]) -> Revenue:
-    return {row["region"]: row["revenue_vnd"] for row in result["rows"]}
+async def revenue_in(tools: Any, period: str) -> tuple[str, Revenue]:
+    """The month as the tool understood it, and each region's revenue in it."""
+    result = await tools.query_revenue(month=period)
+    if result["first_month"] != result["last_month"]:
+        raise ValueError(f"The report compares single months, such as 2026-03, and {period} is longer.")
+    return result["last_month"], {row["region"]: row["revenue_vnd"] for row in result["rows"]}
 
 
 async def revenue_if_any(tools: Any, month: str) -> Revenue:
     try:
-        return by_region(await tools.query_revenue(month=month))
+        return (await revenue_in(tools, month))[1]
     except RuntimeError as error:
         if "no data" in str(error):
             return {}

@@ -1,27 +1,30 @@
 """A quote for quantities of products, at catalogue prices less the volume discounts."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
 
 Product = dict[str, Any]
 
-HOW_TO_ASK = "Give each whole quantity, then the product, such as: 12 Pebble Mouse, 3 LAP-AIR."
 
-
-async def main(tools: Any, request: str) -> str:
+async def main(
+    tools: Any,
+    products: Annotated[list[str], "Each product's name or SKU, without its quantity."],
+    quantities: Annotated[list[int], "How many of each product, in the same order."],
+) -> str:
+    if not products or len(products) != len(quantities) or min(quantities) < 1:
+        raise ValueError("Give one whole quantity, of 1 or more, for each product.")
     tiers = tiers_in(await tools.read_file("references/discounts.md"))
-    products = (await tools.list_products())["products"]
-    if products_in(re.split(r"\d", request)[0], products):
-        raise ValueError(HOW_TO_ASK)
-    quantities: dict[str, int] = {}
-    for quantity, text in items_in(request):
-        sku = product_named(text, products)["sku"]
-        quantities[sku] = quantities.get(sku, 0) + quantity
+    catalogue = (await tools.list_products())["products"]
+    ordered: dict[str, int] = {}
+    for index, name in enumerate(products):
+        sku = product_named(name, catalogue)["sku"]
+        ordered[sku] = ordered.get(sku, 0) + quantities[index]
 
     lines = ["| Product | Quantity | Unit price (VND) | Discount | Amount (VND) |", "|---|--:|--:|--:|--:|"]
     total = 0
-    for product in products:
-        if quantity := quantities.get(product["sku"], 0):
+    for product in catalogue:
+        quantity = ordered.get(product["sku"])
+        if quantity:
             percent = max([0, *(percent for start, percent in tiers if quantity >= start)])
             full = quantity * product["price_vnd"]
             amount = full - int(full * percent) // 100
@@ -39,32 +42,16 @@ def tiers_in(discounts: str) -> list[tuple[int, float]]:
     return [(int(start), float(percent)) for start, percent in tiers]
 
 
-def items_in(request: str) -> list[tuple[int, str]]:
-    """Each number, with the words up to the next one."""
-    items = re.findall(r"(-?\d+(?:[.,]\d+)*)(\D*)", request)
-    if not items or not all(re.fullmatch(r"[1-9]\d*(?:[.,]\d{3})*", number) for number, _ in items):
-        raise ValueError(HOW_TO_ASK)
-    return [(int(re.sub(r"\D", "", number)), text) for number, text in items]
-
-
 def stems(text: str) -> set[str]:
-    return {word.removesuffix("s") for word in re.findall(r"[a-z]+", text.lower().replace("mice", "mouse"))}
+    return {word.removesuffix("s") for word in re.findall(r"\w+", text.lower().replace("mice", "mouse"))}
 
 
-def products_in(text: str, products: list[Product]) -> list[Product]:
-    """Those that `text` names by SKU or by two words of the name, less any that a fuller name explains."""
-    shared = [(product, stems(text) & stems(product["name"])) for product in products]
-    return [
-        product
-        for product, words in shared
-        if product["sku"] in text.upper() or (len(words) > 1 and not any(words < more for _, more in shared))
-    ]
-
-
-def product_named(text: str, products: list[Product]) -> Product:
-    found = products_in(text, products)
+def product_named(name: str, catalogue: list[Product]) -> Product:
+    """The one product that has every word of `name`. A word left over, such as "dozen", is an error."""
+    words = stems(name)
+    found = [product for product in catalogue if words <= stems(f"{product['sku']} {product['name']}")]
     if len(found) != 1:
-        alike = found or [product for product in products if stems(text) & stems(product["name"])]
+        alike = found or [product for product in catalogue if words & stems(product["name"])]
         candidates = ", ".join(product["name"] for product in alike) or "none"
-        raise ValueError(f"{text.strip()!r} names no single product. Candidates: {candidates}. {HOW_TO_ASK}")
+        raise ValueError(f"{name!r} names no single product. Candidates: {candidates}.")
     return found[0]

@@ -1,7 +1,7 @@
 """How many days each product's stock will last at its recent pace of sales."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
 
 STOCK_AND_SALES = """
 SELECT name, stock, sold, stock * {window} / sold AS days
@@ -10,14 +10,19 @@ FROM products LEFT JOIN (
     WHERE status = 'completed' AND ordered_on > (SELECT date(MAX(ordered_on), '-{window} days') FROM orders)
     GROUP BY product_id
 ) ON product_id = products.id
+{condition}
 ORDER BY days IS NULL, days, name
 """
 
 
-async def main(tools: Any, request: str) -> str:
+async def main(
+    tools: Any,
+    product: Annotated[str | None, "A product's name or SKU. Leave out for all."] = None,
+) -> str:
     rules = await tools.read_file("references/cover_rules.md")
     window, lead_time = days_in(rules, "Sales window"), days_in(rules, "Lead time")
-    result = await tools.execute_sql(query=STOCK_AND_SALES.format(window=window))
+    condition = await condition_for(tools, product) if product else ""
+    result = await tools.execute_sql(query=STOCK_AND_SALES.format(window=window, condition=condition))
 
     lines = [
         f"| Product | In stock | Sold in {window} days | Days of cover | Status |",
@@ -30,6 +35,13 @@ async def main(tools: Any, request: str) -> str:
     if result["truncated"]:
         note += " Only the products with the least cover are listed."
     return "\n\n".join(["# Stock cover forecast", "\n".join(lines), note])
+
+
+async def condition_for(tools: Any, product: str) -> str:
+    """Let the catalogue find the product, so that none of the model's words go into the SQL."""
+    found = (await tools.list_products(search=product))["products"]
+    skus = ", ".join("'" + each["sku"].replace("'", "''") + "'" for each in found)
+    return f"WHERE sku IN ({skus})"
 
 
 def days_in(rules: str, setting: str) -> int:
