@@ -277,7 +277,9 @@ class _Check:
                 return False
         elif fact.unit == PERCENT:
             return claim.column is not None and not claim.unit
-        elif ((claim.unit == "times") != (fact.unit == "times") and fact.how not in ("", "mention", "ratio")) or (claim.unit and fact.unit and claim.unit != fact.unit and fact.how != "ratio"):
+        elif (
+            (claim.unit == "times") != (fact.unit == "times") and fact.how not in ("", "mention", "ratio")
+        ) or (claim.unit and fact.unit and claim.unit != fact.unit and fact.how != "ratio"):
             return False
         noun, measure = stems(claim.noun), stems(fact.measure)
         if (
@@ -503,7 +505,8 @@ def _fits(named: Labels, labels: Labels, ignored_axis: str = "") -> bool:
 def _has_labels(claim: Claim, fact: Fact) -> bool:
     both = fact.labels | fact.base.labels if fact.base else fact.labels
     if not _fits(
-        claim.owners, fact.labels if fact.how == "share" or (_is_in_time(fact) and claim.is_movement) else both
+        claim.owners,
+        fact.labels if fact.how == "share" or (_is_in_time(fact) and claim.is_movement) else both,
     ):
         return False
     if fact.how in ("total", "mean") and not _WHOLE.search(claim.clause):
@@ -608,10 +611,14 @@ def _reversed_movements(answer: str, right: list[tuple[Claim, float]]) -> Iterat
         is_forward = bool(re.search(r"\b(?:from|từ)[ *]+$", lead_in.text))
         joint = "to|lên|xuống|xuống còn" if is_forward else "from"
         if (
-            words
-            and first.unit in (second.unit, "")
-            and re.fullmatch(rf"[^.;,|\n]{{0,30}}\b(?:{joint})[ *]+", between)
-        ) and start != end and ((end > start) == is_forward) != bool(words[-1]["up"]):
+            (
+                words
+                and first.unit in (second.unit, "")
+                and re.fullmatch(rf"[^.;,|\n]{{0,30}}\b(?:{joint})[ *]+", between)
+            )
+            and start != end
+            and ((end > start) == is_forward) != bool(words[-1]["up"])
+        ):
             yield _word_doubt(
                 words[-1],
                 lead_in,
