@@ -1,25 +1,39 @@
 """Running any `create_agent` graph for one user: traced, step-limited, and with its figures checked."""
 
-import inspect
-import json
+import asyncio
+import re
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, contextmanager, suppress
 from typing import Any, cast
 from uuid import uuid4
+from weakref import WeakKeyDictionary
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Command, Interrupt
+from langgraph.types import Command, Interrupt, StreamMode
 
 from lib import tracing
 from lib.errors import WorkshopError, require_unicode
-from lib.figures import figures_in, unsupported
-from lib.identity import SessionToken, redact
+from lib.figures import Source, check_figures
+from lib.identity import Refused, SessionToken, redact
 from lib.identity.directory import checked_name
-from lib.models.endpoint import STAND_INS
+from lib.models.endpoint import STAND_INS, UnfinishedReply
+from lib.runs.approvals import (
+    Change,
+    call_text,
+    changes_in,
+    is_approved,
+    pending_calls,
+    question_about,
+    reporting,
+    resume_values,
+    with_decisions,
+)
+from lib.runs.checkpoints import scratch_checkpoints
 from lib.runs.guardrails import (
     STEP_LIMIT,
     last_turns,
@@ -28,7 +42,76 @@ from lib.runs.guardrails import (
     with_broken_calls_answered,
     with_every_call_answered,
 )
-from lib.runs.record import EMPTY, NOT_APPROVED, PendingCall, Recorder, Run, Step
+from lib.runs.progress import OnProgress, Progress, listener_for, notify, streamed_text
+from lib.runs.record import EMPTY, Recorder, Run, Step, steps_in
+
+MAX_QUESTION_CHARACTERS = 1_000_000
+# After a cancel, an approved call that is under way gets this long to end, so that its outcome is known.
+GRACE_SECONDS = 1
+NO_MEMORY = "This agent remembers nothing. Build it with checkpointer=InMemorySaver()."
+
+Agent = CompiledStateGraph[Any, Any, Any, Any]
+OnStep = Callable[[Step], object]
+
+_MATERIAL = re.compile(r"^<material\b.*", re.MULTILINE | re.DOTALL)
+_lent_checkpoints: WeakKeyDictionary[Agent, InMemorySaver] = WeakKeyDictionary()
+_being_resumed: set[str] = set()
+
+
+async def ask(
+    agent: Agent,
+    question: str,
+    user: SessionToken | str,
+    *,
+    thread: str | None = None,
+    on_step: OnStep | None = None,
+    on_progress: OnProgress | None = None,
+    stream: bool = True,
+) -> Run:
+    """Put a question to an agent, and return its answer or its request for approval.
+
+    `user` labels the trace and owns the thread. What may be read was settled by the agent's connection.
+    `on_step` hears of each tool result, and `on_progress` of everything; either may be async.
+    With `stream=False`, it does not hear the text.
+    """
+    check_text(question, "A question", MAX_QUESTION_CHARACTERS)
+    question = redact(question)
+    turn = _Turn(agent, user, thread, on_step, stream)
+    messages: list[Any] = [HumanMessage(question)]
+    if thread is not None:
+        if not agent.checkpointer:
+            raise WorkshopError(NO_MEMORY)
+        await turn.recall()
+    if turn.messages:
+        # The history is written afresh, in case the last turn was cut off.
+        history = with_every_call_answered(last_turns(turn.messages))
+        messages = [RemoveMessage(REMOVE_ALL_MESSAGES), *history, *messages]
+    with turn.watched(question, on_progress):
+        return await turn.run(question, {"messages": messages})
+
+
+async def resume(
+    agent: Agent,
+    approve: bool,
+    user: SessionToken | str,
+    *,
+    thread: str | None,
+    on_step: OnStep | None = None,
+    on_progress: OnProgress | None = None,
+    stream: bool = True,
+) -> Run:
+    """Say yes or no to all of `run.approval`, on `run.thread`. The new run holds the whole turn's steps."""
+    check_decision(approve)
+    turn = _Turn(agent, user, thread, on_step, stream)
+    with turn.only_answer():
+        pauses = await turn.recall()
+        if not pauses:
+            nothing = f"Nothing waits for {turn.user_id}'s approval in this conversation."
+            raise WorkshopError(" ".join([nothing, *map(str, changes_in(this_turn(turn.messages)))]))
+        question = next(message.text for message in reversed(turn.messages) if message.type == "human")
+        with turn.watched(question, on_progress), reporting(turn.changes):
+            command = await turn.decide(pauses, approve)
+            return await turn.run_with_grace(question, command)
 
 
 def check_text(text: object, what: str, limit: int) -> None:
@@ -42,199 +125,251 @@ def check_decision(approve: object) -> None:
         raise WorkshopError(f"Approve with True or refuse with False, not with {approve!r:.40}.")
 
 
-MAX_QUESTION_CHARACTERS = 1_000_000
-# A smaller number in both a call and its result, such as a LIMIT, is more likely chance than an echo.
-SMALLEST_ECHO = 10_000
-
-Agent = CompiledStateGraph[Any, Any, Any, Any]
-OnStep = Callable[[Step], object]
-StepId = tuple[str | None, str]
-
-
-async def ask(
-    agent: Agent,
-    question: str,
-    user: SessionToken | str,
-    *,
-    thread: str | None = None,
-    on_step: OnStep | None = None,
-) -> Run:
-    """`user` labels the trace and owns the thread. What may be read was settled by the agent's connection.
-
-    `on_step`, plain or async, hears of each tool call when its result is in.
-    """
-    check_text(question, "A question", MAX_QUESTION_CHARACTERS)
-    question = redact(question)
-    turn = _Turn(agent, user, thread, on_step)
-    if thread is not None:
-        await turn.recall()
-    return await turn.run(question, _replacing(turn.messages, HumanMessage(question)))
-
-
-async def resume(
-    agent: Agent,
-    approve: bool,
-    user: SessionToken | str,
-    *,
-    thread: str | None,
-    on_step: OnStep | None = None,
-) -> Run:
-    """Say yes or no to all of `run.approval`, on `run.thread`. The new run holds the whole turn's steps."""
-    check_decision(approve)
-    turn = _Turn(agent, user, thread, on_step)
-    pauses = await turn.recall()
-    if not pauses:
-        raise WorkshopError(f"Nothing waits for {turn.user_id}'s approval in this conversation. Ask again.")
-    question = next(message.text for message in reversed(turn.messages) if message.type == "human")
-    return await turn.run(question, Command(resume={pause.id: _decision(pause, approve) for pause in pauses}))
-
-
 class _Turn:
     """One stretch of a conversation: from the user's word to the agent's answer or question."""
 
     def __init__(
-        self, agent: Agent, user: SessionToken | str, thread: str | None, on_step: OnStep | None
+        self, agent: Agent, user: SessionToken | str, thread: str | None, on_step: OnStep | None, stream: bool
     ) -> None:
         if not isinstance(agent, CompiledStateGraph):
             raise WorkshopError("That is not an agent. Make one with `agent = await build_…_agent(…)`.")
         self.user_id = checked_name(user.user_id if isinstance(user, SessionToken) else user, "a user")
         self.messages: list[AnyMessage] = []
+        self.changes: dict[str, Change] = {}
+        self._lent: InMemorySaver | None = None
+        if not agent.checkpointer:
+            self._lent = _lent_checkpoints.setdefault(agent, scratch_checkpoints())
+            agent = agent.copy({"checkpointer": self._lent})
         self._agent = agent
-        self._thread = uuid4().hex if thread is None and agent.checkpointer else thread
-        self._config: RunnableConfig = {"configurable": {"thread_id": f"{self.user_id}/{self._thread}"}}
+        self._thread = uuid4().hex if thread is None else thread
+        self._thread_id = f"{self.user_id}/{self._thread}"
+        self._config: RunnableConfig = {"configurable": {"thread_id": self._thread_id}}
         self._on_step = on_step
-        self._told: set[StepId] = set()
+        self._on_progress: OnProgress | None = None
+        self._streams = stream
+        self._recorder = Recorder()
+        self._told: set[object] = set()
+        self._has_streamed = False
+        self._all_settled = asyncio.Event()
         self._pauses: dict[str, Interrupt] = {}
         self._cut_short = False
+        self._unfinished: UnfinishedReply | None = None
 
     async def recall(self) -> Sequence[Interrupt]:
         """Load the conversation so far, and return the approvals that it waits for."""
-        if not self._agent.checkpointer:
-            raise WorkshopError("This agent remembers nothing. Build it with checkpointer=InMemorySaver().")
         state = await self._agent.aget_state(self._config)
         self.messages = state.values.get("messages", [])
         return state.interrupts
 
+    @contextmanager
+    def only_answer(self) -> Iterator[None]:
+        """Refuse a second answer to the same question. Both would find it waiting, and make the change."""
+        key = f"{id(self._agent.checkpointer)}/{self._thread_id}"
+        if key in _being_resumed:
+            raise WorkshopError("That question has just been answered. Wait for the outcome.")
+        _being_resumed.add(key)
+        try:
+            yield
+        finally:
+            _being_resumed.discard(key)
+
+    @contextmanager
+    def watched(self, question: str, on_progress: OnProgress | None) -> Iterator[None]:
+        with listener_for(self.user_id, question, on_progress) as listener:
+            self._on_progress = listener
+            self._streams &= listener is not None
+            yield
+
+    async def decide(self, pauses: Sequence[Interrupt], approve: bool) -> Command[Any]:
+        """Note the user's answer, and return the graph's input.
+
+        The listener hears first. If it keeps a record and cannot write to it, no change is made.
+        """
+        asked = self._last_reply()
+        decided = with_decisions(asked, pending_calls(pauses), approve)
+        self.messages = [decided if message is asked else message for message in self.messages]
+        changes = changes_in(this_turn(self.messages))
+        for change in changes:
+            await self._tell(Progress("change", change=change))
+        self.changes.update({change.id: change for change in changes})
+        return Command(resume=resume_values(pauses, approve), update={"messages": [decided]})
+
+    async def run_with_grace(self, question: str, start: Command[Any]) -> Run:
+        """Like `run`, but a cancel first lets the approved calls end."""
+        running = asyncio.create_task(self.run(question, start))
+        running.add_done_callback(lambda _: self._all_settled.set())
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._all_settled.wait(), GRACE_SECONDS)
+            raise
+        finally:
+            running.cancel()
+            await asyncio.gather(running, return_exceptions=True)
+
     async def run(self, question: str, start: Any) -> Run:
-        with tracing.span(
-            "agent", user_id=self.user_id, thread=self._thread, kind="agent", input=question
-        ) as span:
-            recorder = Recorder()
-            self._config["callbacks"] = [recorder, *tracing.callbacks()]
-            await self._follow(start)
-            # A graph without our Guardrails ends at a call with broken arguments: tell the model, and go on.
-            while not self._cut_short and getattr(self.messages[-1], "invalid_tool_calls", None):
-                *earlier, reply = self.messages
-                await self._follow({"messages": [*earlier, *with_broken_calls_answered(reply)]})
-            run = self._record(question, recorder)
+        thread = None if self._lent else self._thread
+        with tracing.span("agent", user_id=self.user_id, thread=thread, kind="agent", input=question) as span:
+            self._config["callbacks"] = [self._recorder, *tracing.callbacks()]
+            try:
+                while start:
+                    await self._follow(start)
+                    start = self._next_input()
+            finally:
+                if self._lent and not self._pauses:
+                    self._lent.delete_thread(self._thread_id)
+            run = await self._record(question)
             span.update(output=run.answer)
         return run
 
     async def _follow(self, start: Any) -> None:
-        # One checkpoint will do, unless a crash could make an approved call look as if it still waited.
-        once = self._agent.checkpointer and not isinstance(start, Command)
-        stream = self._agent.astream(
-            start, self._config, stream_mode="values", durability="exit" if once else None
+        """Run the graph until it ends, pauses, or must be stopped."""
+        modes: list[StreamMode] = (
+            ["values", "updates", "messages"] if self._streams else ["values", "updates"]
         )
+        # One checkpoint will do, unless a crash could make an approved call look as if it still waited.
+        events = self._agent.astream(
+            start, self._config, stream_mode=modes, durability="sync" if self.changes else "exit"
+        )
+        self._pauses = {}
         try:
-            async with aclosing(cast(AsyncGenerator[dict[str, Any]], stream)) as states:
-                async for state in states:
-                    self.messages = state.get("messages", self.messages)
-                    self._pauses |= {pause.id: pause for pause in state.get("__interrupt__", ())}
-                    await self._tell_new_steps()
-                    if out_of_steps(self.messages) and not self._pauses:
+            async with aclosing(cast(AsyncGenerator[tuple[str, Any]], events)) as stream:
+                async for mode, event in stream:
+                    await self._hear(mode, event)
+                    if mode == "values" and out_of_steps(self.messages) and not self._pauses:
                         self._cut_short = True
                         return
         except GraphRecursionError:
             self._cut_short = True
+        except UnfinishedReply as error:
+            if not error.text:
+                raise
+            self._unfinished = error
+        except Refused as refusal:
+            await self._note_refusal(refusal)
+            raise
 
-    async def _tell_new_steps(self) -> None:
-        if self._on_step:
-            steps = _steps(self.messages)
-            for step in [step for step_id, step in steps.items() if step_id not in self._told]:
-                if inspect.isawaitable(telling := self._on_step(step)):
-                    await telling
-            self._told.update(steps)
+    def _next_input(self) -> Any:
+        """What the graph needs to go on without the user, or None if the turn is over."""
+        if self._cut_short or self._unfinished:
+            return None
+        if self._pauses:
+            answered = [pause for pause in self._pauses.values() if is_approved(pause, self._last_reply())]
+            answered = [pause for pause in answered if pause.id not in self._told]
+            self._told.update(pause.id for pause in answered)
+            return Command(resume=resume_values(answered, True)) if answered else None
+        # A graph without our Guardrails ends at a call with broken arguments: tell the model, and go on.
+        *earlier, reply = self.messages
+        if getattr(reply, "invalid_tool_calls", None):
+            return {"messages": [*earlier, *with_broken_calls_answered(reply)]}
+        return None
 
-    def _record(self, question: str, recorder: Recorder) -> Run:
-        pending = [call for pause in self._pauses.values() for call in _pending_calls(pause)]
-        written = "" if pending or self._cut_short else str(self.messages[-1].text)
-        said = [message.text for message in self.messages if message.type == "human"]
-        results = [message for message in self.messages if isinstance(message, ToolMessage)]
-        sources = [*said, *recorder.system_prompts, *_vouched_for(self.messages)]
-        has_data = any(result.status == "success" for result in results)
+    async def _hear(self, mode: str, event: Any) -> None:
+        if mode == "messages":
+            await self._tell_text(streamed_text(*event))
+            return
+        if mode == "values":
+            self.messages = event.get("messages", self.messages)
+            self._pauses |= {pause.id: pause for pause in event.get("__interrupt__", ())}
+        else:
+            # Of several calls at once, each result comes here before the state has them all.
+            self.messages = [*self.messages, *_tool_results_in(event)]
+        await self._settle(changes_in(this_turn(self.messages)) if self.changes else [])
+        await self._tell_steps()
+
+    async def _settle(self, changes: list[Change]) -> None:
+        """Record the changes whose outcome has just become known."""
+        unknown = [change.id for change in self.changes.values() if change.state == "approved"]
+        settled = [change for change in changes if change.id in unknown and change.state != "approved"]
+        self.changes.update({change.id: change for change in settled})
+        for change in settled:
+            await self._tell(Progress("change", change=change))
+        if len(settled) == len(unknown):
+            self._all_settled.set()
+
+    async def _note_refusal(self, refusal: Refused) -> None:
+        """A refused request did nothing. With one call under way, it is clear which request that was."""
+        unknown = [change for change in self.changes.values() if change.state == "approved"]
+        if len(unknown) == 1 and len(with_every_call_answered(self.messages)) == len(self.messages) + 1:
+            await self._settle([unknown[0].failed("")])
+
+    async def _tell_steps(self) -> None:
+        if not (self._on_step or self._on_progress):
+            return
+        turn = this_turn(self.messages)
+        for step_id, step in steps_in(turn).items():
+            if step_id not in self._told:
+                self._told.add(step_id)
+                await notify(self._on_step, step)
+                await self._tell(Progress("step", step=step))
+        if turn and isinstance(turn[-1], AIMessage) and turn[-1].id not in self._told:
+            self._told.add(turn[-1].id)
+            for call in turn[-1].tool_calls:
+                self._has_streamed = False
+                await self._tell(Progress("call", call_text(call["name"], call["args"])))
+
+    async def _tell_text(self, text: str) -> None:
+        if text and self._streams:
+            self._has_streamed = True
+            await self._tell(Progress("text", text))
+
+    async def _tell(self, progress: Progress) -> None:
+        await notify(self._on_progress, progress)
+
+    def _last_reply(self) -> AIMessage:
+        replies = [message for message in self.messages if isinstance(message, AIMessage)]
+        return replies[-1] if replies else AIMessage("")
+
+    async def _record(self, question: str) -> Run:
+        pending = pending_calls(self._pauses.values())
+        written, incomplete = ("", "") if pending or self._cut_short else self._written()
+        if not self._has_streamed:
+            await self._tell_text(written)
+        said, data = self._said_and_data()
+        prompts = [Source(prompt) for prompt in self._recorder.system_prompts]
+        doubts = await asyncio.to_thread(check_figures, written, [*prompts, *data], said)
+        model = self._recorder.model_name
         return Run(
             user_id=self.user_id,
             question=question,
-            answer=written or _in_place_of_an_answer(pending, self._cut_short),
-            steps=list(_steps(self.messages).values()),
-            spans=recorder.spans(),
-            model=STAND_INS.get(recorder.model_name, recorder.model_name),
-            by_stand_in=recorder.model_name in STAND_INS,
-            unsupported=unsupported(written, sources),
-            without_data=not has_data and bool(unsupported(written, said)),
+            answer=question_about(pending) if pending else written or incomplete or STEP_LIMIT,
+            steps=list(steps_in(this_turn(self.messages)).values()),
+            spans=self._recorder.spans(),
+            model=STAND_INS.get(model, model),
+            by_stand_in=model in STAND_INS,
+            doubts=doubts,
+            without_data=bool(doubts) and all(source.failed for source in data),
             cut_short=self._cut_short,
+            incomplete=incomplete,
             approval=pending or None,
-            thread=self._thread,
+            changes=list(self.changes.values()),
+            thread=None if self._lent and not pending else self._thread,
         )
 
+    def _written(self) -> tuple[str, str]:
+        """The model's last words, and the reason if they are no whole answer."""
+        if self._unfinished:
+            return self._unfinished.text, str(self._unfinished)
+        text = str(self.messages[-1].text)
+        return (text, "") if text.strip() else ("", EMPTY)
 
-def _replacing(history: list[AnyMessage], question: HumanMessage) -> dict[str, Any]:
-    """The graph's input. The history is written afresh, in case the last turn was cut off."""
-    afresh = (
-        [RemoveMessage(REMOVE_ALL_MESSAGES), *with_every_call_answered(last_turns(history))]
-        if history
-        else []
-    )
-    return {"messages": [*afresh, question]}
+    def _said_and_data(self) -> tuple[str, list[Source]]:
+        """The user's words, and what a figure may rest on: the tools' results, and material handed in.
 
-
-def _steps(messages: Sequence[AnyMessage]) -> dict[StepId, Step]:
-    """This turn's steps, by reply and call: some models give every reply's call the same id."""
-    steps = {}
-    reply_id, calls = None, {}
-    for message in this_turn(messages):
-        if isinstance(message, AIMessage):
-            reply_id = message.id
-            calls = {call["id"]: (call["name"], call["args"]) for call in message.tool_calls}
-        elif isinstance(message, ToolMessage):
-            tool, arguments = calls.get(message.tool_call_id, (message.name or "", {}))
-            failed = message.status == "error"
-            steps[reply_id, message.tool_call_id] = Step(tool, arguments, str(message.text), failed)
-    return steps
+        To an agent without tools, such as a writer, the whole request is material.
+        """
+        said = [str(message.text) for message in self.messages if message.type == "human"]
+        results = [step.source for step in steps_in(self.messages).values()]
+        if results or self._recorder.offered_tools:
+            material = [found for text in said for found in _MATERIAL.findall(text)]
+        else:
+            material = said
+        return "\n".join(said), [*map(Source, material), *results]
 
 
-def _vouched_for(messages: Sequence[AnyMessage]) -> Iterator[str]:
-    """The tools' results, less what they only repeat: a made-up argument does not come back as data."""
-    arguments: dict[str | None, str] = {}
-    for message in messages:
-        if isinstance(message, AIMessage):
-            arguments = {call["id"]: json.dumps(call["args"]) for call in message.tool_calls}
-        elif isinstance(message, ToolMessage):
-            sent = figures_in(arguments.get(message.tool_call_id, ""))
-            smallest = SMALLEST_ECHO if message.status == "success" else 0
-            echoes = [figure.text for figure in sent if abs(figure.value) >= smallest]
-            yield from unsupported(message.text, echoes) if echoes else [message.text]
-
-
-def _in_place_of_an_answer(pending: list[PendingCall], cut_short: bool) -> str:
-    if pending:
-        return f"Do you approve {' and '.join(map(str, pending))}?"
-    return STEP_LIMIT if cut_short else EMPTY
-
-
-# HumanInTheLoopMiddleware pauses once for each call or, by default, once for a batch of them.
-def _pending_calls(pause: Interrupt) -> list[PendingCall]:
-    try:
-        requests = pause.value.get("action_requests", [pause.value])
-        return [PendingCall(request["name"], request["args"]) for request in requests]
-    except (AttributeError, KeyError):
-        raise WorkshopError(
-            "This agent paused for something other than an approval. Use its ainvoke."
-        ) from None
-
-
-def _decision(pause: Interrupt, approve: bool) -> dict[str, Any]:
-    decision = {"type": "approve"} if approve else {"type": "reject", "message": NOT_APPROVED}
-    batch = pause.value.get("action_requests")
-    return {"decisions": [decision] * len(batch)} if batch else decision
+def _tool_results_in(update: dict[str, Any]) -> list[ToolMessage]:
+    """The results in an event of LangGraph's "updates" stream, if it comes from the tools."""
+    written = update.get("tools")
+    messages = written.get("messages", []) if isinstance(written, dict) else []
+    return [message for message in messages if isinstance(message, ToolMessage)]

@@ -1,4 +1,4 @@
-"""A LangGraph checkpointer that keeps only where each thread stands now.
+"""Where conversations and waiting approvals are kept: only where each thread stands now.
 
 LangGraph's own savers keep every step for ever, for time travel. To remember a conversation and to go on
 after an approval, the last step is enough, and it does not grow with the square of the conversation.
@@ -17,6 +17,7 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
     CheckpointTuple,
 )
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from lib.state import Database
@@ -137,3 +138,18 @@ def _place(config: RunnableConfig) -> tuple[str, str]:
 
 def _config(thread: str, namespace: str, checkpoint_id: str) -> RunnableConfig:
     return {"configurable": {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}}
+
+
+def scratch_checkpoints() -> InMemorySaver:
+    """A checkpointer to lend to an agent that has none, so that it can go on after an approval."""
+    return InMemorySaver(serde=_Unserialized())
+
+
+class _Unserialized:
+    """Keeps values as they are: the state of a graph without a checkpointer need not be serializable."""
+
+    def dumps_typed(self, obj: Any) -> tuple[str, Any]:
+        return "object", obj
+
+    def loads_typed(self, data: tuple[str, Any]) -> Any:
+        return data[1]

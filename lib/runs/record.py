@@ -7,42 +7,39 @@ from typing import Any, Literal
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMessage
 from langchain_core.outputs import LLMResult
+
+from lib.figures import Doubt, Source
+from lib.mcp_framework.tools import NOT_APPROVED, NOT_CHANGED
+from lib.runs.approvals import Change, PendingCall, call_text, decisions_in
 
 NO_DATA = "No tool gave the model anything, so this answer rests on no data."
 BY_STAND_IN = "The offline stand-in gave this answer. It follows simple rules and is not a language model."
 CUT_SHORT = "The run ended at the step limit, so its work is not complete."
 EMPTY = "The model gave an empty answer. Ask again, or try another model."
-NOT_APPROVED = "It was not approved, so it was not done. It is not to be tried again unasked."
-FIGURES_SHOWN = 8
+DOUBTS_SHOWN = 8
 
 SpanKind = Literal["agent", "model", "tool"]
 
 
 @dataclass(frozen=True)
 class Step:
-    """One tool call, and what the model was told in return."""
+    """One tool call, and what the model was told in return. A call that the user declined has failed."""
 
     tool: str
     arguments: dict[str, Any]
     result: str
     failed: bool = False
+    declined: bool = False
 
     @property
     def call(self) -> str:
-        return str(PendingCall(self.tool, self.arguments))
+        return call_text(self.tool, self.arguments)
 
-
-@dataclass(frozen=True)
-class PendingCall:
-    """A tool call that waits for the user's yes or no."""
-
-    tool: str
-    arguments: dict[str, Any]
-
-    def __str__(self) -> str:
-        return f"{self.tool}({', '.join(f'{name}={value!r}' for name, value in self.arguments.items())})"
+    @property
+    def source(self) -> Source:
+        return Source(self.result, self.arguments, self.failed)
 
 
 @dataclass
@@ -60,7 +57,10 @@ class Span:
 
 @dataclass(frozen=True)
 class Run:
-    """Whoever shows `answer` shows `caveats` with it."""
+    """An answer, exactly as the model wrote it, and how it came about. Show `caveats` and `notice` with it.
+
+    `incomplete` says why the model's reply broke off, if it did.
+    """
 
     user_id: str
     question: str
@@ -69,30 +69,38 @@ class Run:
     spans: list[Span] = field(default_factory=list, repr=False)
     model: str = ""
     by_stand_in: bool = False
-    unsupported: list[str] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
     without_data: bool = False
     cut_short: bool = False
+    incomplete: str = ""
     approval: list[PendingCall] | None = None
+    changes: list[Change] = field(default_factory=list)
     thread: str | None = None
 
     @property
-    def refusals(self) -> list[str]:
-        """A sentence for each call that the user said no to. The model may well claim that it was made."""
-        refused = {step.call: step.failed and NOT_APPROVED in step.result for step in self.steps}
-        made = {step.call for step in self.steps if not step.failed}
-        calls = [f"A repeat of {call}" if call in made else call for call, was in refused.items() if was]
-        return [f"{call} was not approved, so it was not done." for call in calls]
+    def caveats(self) -> list[str]:
+        """Warnings only: a complete and right answer has none."""
+        caveats = [self.incomplete, *self.refusals, *self._never_asked()]
+        if self.cut_short:
+            caveats.append(CUT_SHORT)
+        if self.without_data:
+            caveats.append(NO_DATA)
+        return [*filter(None, caveats), *caveats_about(self.doubts)]
 
     @property
-    def caveats(self) -> list[str]:
-        said = {
-            **dict.fromkeys(self.refusals, True),
-            CUT_SHORT: self.cut_short,
-            NO_DATA: self.without_data,
-            figures_caveat(self.unsupported): bool(self.unsupported),
-            BY_STAND_IN: self.by_stand_in,
-        }
-        return [caveat for caveat, applies in said.items() if applies]
+    def notice(self) -> str:
+        """The label of an answer that no real model gave."""
+        return BY_STAND_IN if self.by_stand_in else ""
+
+    @property
+    def refusals(self) -> list[str]:
+        """A sentence for each change that was not made. The model may well claim that it was."""
+        return [str(change) for change in self.changes if change.state != "made"]
+
+    @property
+    def unsupported(self) -> list[str]:
+        """The figures in doubt."""
+        return list(dict.fromkeys(doubt.text for doubt in self.doubts))
 
     @property
     def model_calls(self) -> int:
@@ -110,23 +118,55 @@ class Run:
     def seconds(self) -> float:
         return self.spans[0].seconds if self.spans else 0
 
+    def _never_asked(self) -> list[str]:
+        """The reason why a server refused a change before the user was asked, unless the model mended it."""
+        asked = {change.tool for change in self.changes} | {call.tool for call in self.approval or []}
+        refused = {}
+        for step in self.steps:
+            if step.failed and step.result.startswith(NOT_CHANGED) and step.tool not in asked:
+                refused[step.tool] = step.result
+        return list(refused.values())
 
-def figures_caveat(figures: Sequence[str]) -> str:
-    more = f" and {len(figures) - FIGURES_SHOWN} more" if len(figures) > FIGURES_SHOWN else ""
-    return (
-        f"No source gave these figures: {'; '.join(figures[:FIGURES_SHOWN])}{more}. "
-        "The model worked them out or made them up, so check them before use."
-    )
+
+def caveats_about(doubts: Sequence[Doubt]) -> list[str]:
+    messages = list(dict.fromkeys(doubt.message for doubt in doubts))
+    if len(messages) > DOUBTS_SHOWN + 1:
+        return [*messages[:DOUBTS_SHOWN], f"{len(messages) - DOUBTS_SHOWN} more figures are in doubt."]
+    return messages
+
+
+def steps_in(messages: Sequence[AnyMessage]) -> dict[tuple[str | None, str], Step]:
+    """Each tool result with its call, by the ids of the reply and the call: a call's id may come again."""
+    steps = {}
+    reply = AIMessage("")
+    for message in messages:
+        if isinstance(message, AIMessage):
+            reply = message
+        elif isinstance(message, ToolMessage):
+            steps[reply.id, message.tool_call_id] = _step(reply, message)
+    return steps
+
+
+def _step(reply: AIMessage, result: ToolMessage) -> Step:
+    tool, arguments = result.name or "", {}
+    for call in reply.tool_calls:
+        if call["id"] == result.tool_call_id:
+            tool, arguments = call["name"], call["args"]
+    decision = decisions_in(reply).get(result.tool_call_id)
+    if decision and decision.state == "declined":
+        return Step(tool, arguments, NOT_APPROVED, failed=True, declined=True)
+    return Step(tool, arguments, str(result.text), failed=result.status == "error")
 
 
 class Recorder(BaseCallbackHandler):
-    """Keeps a span for each model and tool call, and the system prompts, which no graph's state holds."""
+    """Keeps what no graph's state holds: a span for each model and tool call, and the system prompts."""
 
     run_inline = True
     ignore_chain = True
 
     def __init__(self) -> None:
         self.model_name = ""
+        self.offered_tools = False
         self.system_prompts: set[str] = set()
         self._began = time.perf_counter()
         self._spans: dict[UUID, Span] = {}
@@ -139,13 +179,15 @@ class Recorder(BaseCallbackHandler):
         self, serialized: dict[str, Any], messages: list[list[BaseMessage]], **event: Any
     ) -> None:
         self.model_name = (event.get("metadata") or {}).get("ls_model_name") or serialized.get("name", "")
+        self.offered_tools |= bool((event.get("invocation_params") or {}).get("tools"))
         self.system_prompts.update(message.text for message in messages[0] if message.type == "system")
         self._begin(self.model_name, "model", event)
 
     def on_llm_end(self, response: LLMResult, **event: Any) -> None:
         span = self._end(event)
         reply = getattr(response.generations[0][0], "message", None)
-        if usage := getattr(reply, "usage_metadata", None):
+        usage = getattr(reply, "usage_metadata", None)
+        if usage:
             span.input_tokens, span.output_tokens = usage["input_tokens"], usage["output_tokens"]
 
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, **event: Any) -> None:

@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage
 from lib.figures import figures_in, unsupported
 from lib.models.chat import is_stand_in, model_label
 from lib.runs.guardrails import this_turn
-from lib.runs.record import BY_STAND_IN, EMPTY, figures_caveat
+from lib.runs.record import BY_STAND_IN, EMPTY
 from lib.supervisor.delegation import DelegatedPart, Missing, marked
 from lib.supervisor.plan import State, in_state, section_of, sources_of
 
@@ -55,7 +55,11 @@ def outcome_of(state: State, user_id: str, model: BaseChatModel, notes: list[str
     doubtful = unsupported(body, sources_of(state))
     question = f"{approval.agent_id} asks: {approval.answer}" if approval else ""
     paragraphs = [*refusals, marked(body, doubtful), *map(str, missing), question]
-    caveats = [*notes, figures_caveat(doubtful) if doubtful else "", BY_STAND_IN if by_stand_in else ""]
+    caveats = [
+        *notes,
+        f"No source gave these figures: {doubtful}." if doubtful else "",
+        BY_STAND_IN if by_stand_in else "",
+    ]
     return Outcome(
         user_id=user_id,
         question=state["question"],

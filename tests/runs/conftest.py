@@ -10,6 +10,7 @@ from langchain.agents import create_agent
 from mcp.types import ToolAnnotations
 
 from lib.agent_builder import build_analytics_agent
+from lib.errors import WorkshopError
 from lib.identity import current_caller
 from lib.mcp_framework import ScopedServer
 from lib.mcp_framework.tools import langchain_tools, resource_context
@@ -36,6 +37,8 @@ def shop(stack, login):
 
     @server.tool(scope="shop:write")
     def order(quantity: int) -> str:
+        if quantity == 13:
+            raise WorkshopError("The supplier is shut.")
         state.ordered.append(quantity)
         return "ordered"
 

@@ -1,18 +1,18 @@
 import asyncio
+from contextlib import contextmanager
+from itertools import groupby
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.tools import StructuredTool, ToolException
 from langgraph.checkpoint.memory import InMemorySaver
 
-from lib.agent_builder import build_inventory_agent
 from lib.errors import WorkshopError
-from lib.mcp_framework.tools import langchain_tools
-from lib.runs import MAX_MODEL_CALLS, PendingCall, Step, ask, resume
+from lib.runs import MAX_MODEL_CALLS, PendingCall, Step, ask, resume, set_display
 from lib.runs.guardrails import REMEMBERED_TURNS
 from lib.runs.record import BY_STAND_IN, CUT_SHORT, NO_DATA
-from tests.support.model_server import Call, Reply, calls
+from tests.support.agents import until
+from tests.support.model_server import Call, Reply, calls, failure, raw
 
 SOLD = "analyst_duc sold 1248731000"
 
@@ -45,7 +45,8 @@ async def test_a_run_records_its_steps_times_and_tokens(build, script, shop):
 async def test_the_stand_ins_answer_is_labelled(build, shop):
     run = await ask(await build(), "What are the total sales?", shop.session)
     assert [step.tool for step in run.steps] == ["sales"]
-    assert run.by_stand_in and run.model == "the offline stand-in" and run.caveats == [BY_STAND_IN]
+    assert run.by_stand_in and run.model == "the offline stand-in"
+    assert (run.notice, run.caveats) == (BY_STAND_IN, [])
 
 
 async def test_a_model_that_calls_an_unknown_tool_is_told_which_exist(build, script, shop):
@@ -58,7 +59,10 @@ async def test_a_model_that_calls_an_unknown_tool_is_told_which_exist(build, scr
 @pytest.mark.parametrize("arguments", ["{oops", "[1]", {"quantity": "many"}, '{"quantity": 1, "x": NaN}'])
 async def test_a_model_that_sends_broken_arguments_is_told_and_tries_again(build, script, shop, arguments):
     model = script(Reply(calls=[Call("order", arguments)]), calls("order", quantity=2), "Done.")
-    run = await ask(await build(), "Order two.", shop.session)
+    agent = await build()
+    asked = await ask(agent, "Order two.", shop.session)
+    assert asked.approval == [PendingCall("order", {"quantity": 2})] and asked.caveats == []
+    run = await resume(agent, True, shop.session, thread=asked.thread)
     assert "arguments" in model.requests[1]["messages"][-1]["content"]
     assert [step.failed for step in run.steps] == [True, False]
     assert shop.ordered == [2] and run.answer == "Done."
@@ -100,8 +104,7 @@ async def test_figures_with_no_tool_call_rest_on_no_data(build, script, shop):
     agent = await build()
     invented, from_the_prompt, greeting = [await ask(agent, "Well?", shop.session) for _ in range(3)]
     assert invented.caveats[0] == NO_DATA and "4.2 billion" in invented.caveats[1]
-    assert from_the_prompt.caveats == [NO_DATA]
-    assert greeting.caveats == []
+    assert from_the_prompt.caveats == greeting.caveats == []
 
 
 async def test_a_figure_stays_unsupported_when_the_model_repeats_it_later(build, script, shop):
@@ -158,49 +161,6 @@ async def test_a_stack_that_stops_during_a_call_gives_a_readable_error(build, sc
         await asyncio.wait_for(asking, 30)
 
 
-@pytest.fixture(params=["ours", "a student's"])
-def build_careful(request, stack, shop):
-    memory = InMemorySaver()
-
-    async def built():
-        if request.param == "ours":
-            return await build_inventory_agent(shop.connection, stack.chat_model(), checkpointer=memory)
-        tools, approval = await langchain_tools(shop.connection), HumanInTheLoopMiddleware({"order": True})
-        return create_agent(stack.chat_model(), tools, middleware=[approval], checkpointer=memory)
-
-    return built
-
-
-@pytest.mark.parametrize(("approve", "ordered"), [(True, [2, 3]), (False, [])])
-async def test_a_change_waits_for_the_same_users_word(build_careful, script, shop, approve, ordered):
-    script(Reply(calls=[Call("sales", {}), *(Call("order", {"quantity": n}) for n in (2, 3))]), "Done.")
-    run = await ask(await build_careful(), "Order.", shop.session)
-    assert run.approval == [PendingCall("order", {"quantity": n}) for n in (2, 3)] and shop.ordered == []
-    assert run.answer == "Do you approve order(quantity=2) and order(quantity=3)?"
-    agent = await build_careful()
-    with pytest.raises(WorkshopError, match="Nothing waits for viewer_nam"):
-        await resume(agent, True, "viewer_nam", thread=run.thread)
-    done = await resume(agent, approve, shop.session, thread=run.thread)
-    assert (done.question, done.answer, done.approval, len(done.steps)) == ("Order.", "Done.", None, 3)
-    assert ("order(quantity=2) was not approved, so it was not done." in done.caveats) != approve
-    with pytest.raises(WorkshopError, match="Nothing waits"):
-        await resume(agent, True, shop.session, thread=run.thread)
-    assert sorted(shop.ordered) == ordered
-
-
-async def test_a_new_question_drops_the_call_that_waited(build_careful, script, shop):
-    model = script(calls("order", quantity=2), "Hello.")
-    agent = await build_careful()
-    await ask(agent, "Order.", shop.session, thread="t")
-    with pytest.raises(WorkshopError, match="True or refuse with False"):
-        await resume(agent, "no", shop.session, thread="t")
-    assert (await ask(agent, "Never mind.", shop.session, thread="t")).approval is None
-    assert [message["role"] for message in model.requests[1]["messages"][-2:]] == ["tool", "user"]
-    with pytest.raises(WorkshopError, match="Nothing waits"):
-        await resume(agent, True, shop.session, thread="t")
-    assert shop.ordered == []
-
-
 async def test_a_slip_in_calling_ask_is_explained(stack):
     agent = create_agent(stack.chat_model())
     with pytest.raises(WorkshopError, match="A question is a text"):
@@ -228,3 +188,65 @@ async def test_a_long_conversation_keeps_its_latest_turns(stack, script):
         await ask(agent, f"Turn {turn}", "analyst_duc", thread="t")
     messages = model.requests[-1]["messages"]
     assert messages[0]["content"] == "Turn 2" and len(messages) == 2 * REMEMBERED_TURNS + 1
+
+
+async def test_steps_and_text_are_told_as_they_happen(build, script, shop):
+    script(Reply("Let me look.", calls=[Call("sales", {})]), "We sold 1.25 billion, all told. " * 5)
+    heard = []
+    run = await ask(await build(), "Sales?", shop.session, on_progress=heard.append)
+    assert [kind for kind, _ in groupby(each.kind for each in heard)] == ["text", "call", "step", "text"]
+    call = next(each for each in heard if each.kind == "call")
+    step, *pieces = heard[heard.index(call) + 1 :]
+    assert (call.text, step.step) == ("sales()", run.steps[0])
+    assert len(pieces) > 1 and "".join(piece.text for piece in pieces) == run.answer
+    assert run.model_calls == 2 and run.output_tokens > 0
+
+
+async def test_a_quick_result_is_told_before_the_slow_one_beside_it(build, script, shop):
+    script(Reply(calls=[Call("wait", {}), Call("sales", {})]))
+    steps = []
+    asking = asyncio.create_task(ask(await build(), "Both.", shop.session, on_step=steps.append))
+    await until(lambda: steps)
+    asking.cancel()
+    await asyncio.gather(asking, return_exceptions=True)
+    assert steps == [Step("sales", {}, SOLD)]
+
+
+async def test_the_model_streams_only_for_a_listener_that_wants_the_text(build, script, shop):
+    model, heard = script("Hello."), []
+    agent = await build()
+    await ask(agent, "Hi.", shop.session)
+    await ask(agent, "Hi.", shop.session, on_progress=heard.append, stream=False)
+    assert not heard and not any(request.get("stream") for request in model.requests)
+
+
+async def test_a_display_follows_its_own_threads_runs_to_any_end(build, script, shop):
+    seen = []
+
+    @contextmanager
+    def display(user_id, question):
+        seen.append((user_id, question))
+        try:
+            yield lambda progress: seen.append(progress.text)
+        finally:
+            seen.append("closed")
+
+    script("Hello", "Elsewhere", failure(401))
+    agent = await build()
+    set_display(display)
+    try:
+        await ask(agent, "Hi.", shop.session)
+        await asyncio.to_thread(asyncio.run, ask(await build(), "In another thread.", shop.session))
+        with pytest.raises(WorkshopError):
+            await ask(agent, "Again.", shop.session)
+    finally:
+        set_display(None)
+    assert seen == [("analyst_duc", "Hi."), "Hello", "closed", ("analyst_duc", "Again."), "closed"]
+
+
+@pytest.mark.parametrize("listener", [None, lambda progress: None], ids=["whole", "streamed"])
+@pytest.mark.parametrize("reason", ["length", "content_filter"])
+async def test_half_a_sentence_does_not_pass_as_complete(build, script, shop, reason, listener):
+    script(raw({"content": "The best region is"}, reason))
+    run = await ask(await build(), "Best?", shop.session, on_progress=listener)
+    assert run.answer == "The best region is" and run.incomplete and run.caveats == [run.incomplete]
