@@ -9,9 +9,8 @@ from lib.commands.doctor import doctor
 from lib.commands.eval import evaluate
 from lib.commands.init import init
 from lib.commands.run import run
-from lib.commands.serve import serve
+from lib.commands.serve import serve, token
 from lib.commands.start import start
-from lib.commands.token import token
 from lib.errors import WorkshopError
 
 # Rich's help would double the time to start, and its tracebacks can show local variables.

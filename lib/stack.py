@@ -18,13 +18,15 @@ from lib.identity import STREAMS, SessionToken, Target, seed_lab_users
 from lib.identity.client import RenewingToken
 from lib.identity.grants import Scopes
 from lib.mcp_framework import McpClients, McpConnection, ScopedServer
+from lib.mcp_framework.gateway import Gateway
 from lib.models.chat import chat_model
 from lib.models.stand_in import stand_in_app
 from lib.remote_agents import RemoteAgents
 from lib.settings import load_settings
 from lib.skill_loader import Catalogue, SkillLibrary
 from lib.supervisor import Supervisor
-from lib.workspace import ANALYTICS, INVENTORY, PATHS, Workspace
+from lib.web.problems import Problem
+from lib.workspace import ANALYTICS, INVENTORY, PATHS, Workspace, load_extension
 
 __all__ = ["ANALYTICS", "INVENTORY", "STAND_IN_PATH", "Stack"]
 
@@ -69,6 +71,10 @@ class Stack:
             self.serve_mcp(inventory_server(INVENTORY, self.company, self.host.state.database("restocks")))
             self.mcp_clients = McpClients(self.host.loop)
 
+            # Other people's MCP servers, under the same identity.
+            self.gateway = Gateway(self.host, self.workspace)
+            self.gateway.add_configured()
+
             # Lab 2: skills, whose scripts run in a sandbox.
             self.code_sandbox = sandboxes.enter_context(closing(CodeSandbox()))
             self.skills = SkillLibrary(self.workspace.skills, self.code_sandbox)
@@ -88,6 +94,10 @@ class Stack:
 
             self.host.mount(STAND_IN_PATH, stand_in_app(STAND_IN_PATH))
             self.host.open()
+
+            # The folder's own servers and agents.
+            for file in self.workspace.extensions:
+                load_extension(file, self)
             self._parts = parts.pop_all()
 
     def stop(self) -> None:
@@ -130,7 +140,9 @@ class Stack:
     def connect(
         self, session: SessionToken, server_name: str = ANALYTICS, scopes: Scopes | None = None
     ) -> McpConnection:
-        """A connection with all the user's scopes on that server, or with only the ones named."""
+        """Connect to a server, by name or URL, with all the user's scopes there or only the ones named."""
+        if "://" in server_name:
+            server_name = self._name_at(server_name)
 
         async def derive() -> str:
             return self.credentials.derive_mcp_token(session, server_name, scopes)
@@ -149,3 +161,12 @@ class Stack:
 
     def supervisor(self) -> Supervisor:
         return Supervisor(self.agents.client, self.chat_model)
+
+    def _name_at(self, url: str) -> str:
+        try:
+            return self.identity.directory.at(url).name
+        except Problem:
+            raise WorkshopError(
+                "That URL is not on this stack, so it gets none of our tokens. Serve it here first: "
+                'stack.gateway.add("other", {"url": url})'
+            ) from None

@@ -1,10 +1,18 @@
 """Where the workshop's files are, whichever folder a kernel or a command starts in."""
 
+import importlib.util
+import inspect
 import os
+import sys
+import traceback
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
+from lib.errors import WorkshopError
+
 MARKER = "generate_notebooks.py"
+PACK_MARKER = "config/pack.json"
 PACKAGE = Path(__file__).resolve().parent
 
 # What every workshop serves: the name that grants use, and its path.
@@ -25,8 +33,10 @@ class Workspace:
         if home := os.environ.get("WORKSHOP_HOME"):
             return cls(Path(home).expanduser().resolve())
         here = Path.cwd()
-        found = (folder for folder in (here, *here.parents) if (folder / MARKER).is_file())
-        return cls(next(found, None) or cls.shipped().root)
+        for folder in (here, *here.parents):
+            if (folder / MARKER).is_file() or (folder / PACK_MARKER).is_file():
+                return cls(folder)
+        return cls.shipped()
 
     @classmethod
     def shipped(cls) -> "Workspace":
@@ -71,5 +81,36 @@ class Workspace:
         return self.root / "config" / "agent_cards"
 
     @property
+    def mcp_servers(self) -> Path:
+        return self.root / "config" / "mcp.json"
+
+    @property
+    def extensions(self) -> list[Path]:
+        """The folder's own code: each module or package in `config/extensions`, in order of name."""
+        folder = self.root / "config" / "extensions"
+        return sorted([*folder.glob("[!_.]*.py"), *folder.glob("[!_.]*/__init__.py")])
+
+    @property
     def notebooks(self) -> Path:
         return self.root / "notebooks"
+
+
+def load_extension(file: Path, stack: object) -> None:
+    """Import `file` afresh, and call its `setup(stack)`. A failure names the line."""
+    spec = importlib.util.spec_from_file_location(f"workshop_extension_{uuid.uuid4().hex}", file)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+        if not hasattr(module, "setup"):
+            raise WorkshopError("It needs a function `def setup(stack):`, or a name that begins with _.")
+        if inspect.iscoroutinefunction(module.setup):
+            raise WorkshopError("Its `setup` must be a plain function, without `async`.")
+        module.setup(stack)
+    except Exception as error:
+        place = str(file)
+        for frame in traceback.extract_tb(error.__traceback__):
+            if Path(frame.filename).is_relative_to(file.parent):
+                place = f"{frame.filename}, line {frame.lineno}"
+        fault = error if isinstance(error, WorkshopError) else f"{type(error).__name__}: {error}"
+        raise WorkshopError(f"{place}: {fault}") from error
