@@ -1,9 +1,9 @@
 """The whole workshop on one loopback port. This is the only module that knows every part."""
 
 import tempfile
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self, TypeVar
 
 from langchain_openai import ChatOpenAI
 
@@ -23,7 +23,7 @@ from lib.models.chat import chat_model
 from lib.models.stand_in import stand_in_app
 from lib.remote_agents import RemoteAgents
 from lib.settings import load_settings
-from lib.skill_loader import Catalogue, SkillLibrary
+from lib.skill_loader import Catalogue, SkillLibrary, granted_scopes
 from lib.supervisor import Supervisor
 from lib.web.problems import Problem
 from lib.workspace import ANALYTICS, INVENTORY, PATHS, Workspace, load_extension
@@ -31,6 +31,13 @@ from lib.workspace import ANALYTICS, INVENTORY, PATHS, Workspace, load_extension
 __all__ = ["ANALYTICS", "INVENTORY", "STAND_IN_PATH", "Stack"]
 
 STAND_IN_PATH = "/stand-in/v1"
+
+
+class Closeable(Protocol):
+    def close(self) -> None: ...
+
+
+Part = TypeVar("Part", bound=Closeable)
 
 
 class Stack:
@@ -53,7 +60,7 @@ class Stack:
             state = Path(state or parts.enter_context(tempfile.TemporaryDirectory(prefix="workshop-")))
             self.database = database or self.workspace.database_for(state)
             # Parts close in reverse order, so these close after the host, when no request can reach them.
-            sandboxes = parts.enter_context(ExitStack())
+            self._closed_last = parts.enter_context(ExitStack())
 
             # One port, and one identity for all that is served there.
             self.host = Host(state, port, load_settings().rate_limit, parts)
@@ -66,7 +73,8 @@ class Stack:
             seed_lab_users(self.provider, self.grants, self.workspace.users)
 
             # Lab 1: MCP servers over the company's database.
-            self.company = sandboxes.enter_context(closing(Company(self.database)))
+            self._servers: dict[str, ScopedServer] = {}
+            self.company = self.closing(Company(self.database))
             self.serve_mcp(analytics_server(ANALYTICS, self.company))
             self.serve_mcp(inventory_server(INVENTORY, self.company, self.host.state.database("restocks")))
             self.mcp_clients = McpClients(self.host.loop)
@@ -76,8 +84,8 @@ class Stack:
             self.gateway.add_configured()
 
             # Lab 2: skills, whose scripts run in a sandbox.
-            self.code_sandbox = sandboxes.enter_context(closing(CodeSandbox()))
-            self.skills = SkillLibrary(self.workspace.skills, self.code_sandbox)
+            self.code_sandbox = self.closing(CodeSandbox())
+            self.skills = SkillLibrary(self.workspace.skills, self.code_sandbox, server_scopes=self._scopes)
 
             # Lab 3: agents served over A2A.
             self.agents = RemoteAgents(
@@ -113,6 +121,11 @@ class Stack:
     def __repr__(self) -> str:
         return f"<Stack at {self.url}>"
 
+    def closing(self, part: Part) -> Part:
+        """Return `part`, and call its `close()` when the stack stops."""
+        self._closed_last.callback(part.close)
+        return part
+
     def login(self, user_id: str, password: str) -> SessionToken:
         return self.provider.login(user_id, password)
 
@@ -135,7 +148,9 @@ class Stack:
             )
         path = PATHS.get(server.name, f"/mcp/{server.name}")
         app = self.host.start(server.running(path, self.audit))
-        return self.host.guard(Target(server.name, "mcp", path), app)
+        url = self.host.guard(Target(server.name, "mcp", path), app)
+        self._servers[server.name] = server
+        return url
 
     def connect(
         self, session: SessionToken, server_name: str = ANALYTICS, scopes: Scopes | None = None
@@ -154,13 +169,17 @@ class Stack:
         return chat_model(self.url + STAND_IN_PATH, stand_in)
 
     def skills_for(self, session: SessionToken) -> Catalogue:
-        """The skills that this user's grants on the analytics server allow."""
+        """The skills that this user's grants allow."""
         return self.skills.catalogue(
-            lambda: self.grants.scopes(self.provider.verify(session).user_id, ANALYTICS)
+            lambda: granted_scopes(self.grants, self.provider.verify(session).user_id)
         )
 
     def supervisor(self) -> Supervisor:
         return Supervisor(self.agents.client, self.chat_model)
+
+    def _scopes(self) -> dict[str, set[str]]:
+        """The scopes that each MCP server uses."""
+        return {name: server.scopes for name, server in self._servers.items()} | self.gateway.scopes()
 
     def _name_at(self, url: str) -> str:
         try:

@@ -35,6 +35,7 @@ RECHECK_SECONDS = 2
 
 Item = TypeVar("Item", types.Tool, types.Resource, types.ResourceTemplate, types.Prompt)
 T = TypeVar("T")
+Result = TypeVar("Result", bound=types.Result)
 Definition = dict[str, Any]
 
 logger = logging.getLogger(__name__)
@@ -338,7 +339,7 @@ def _with_scope(item: Item, scope: str) -> Item:
     return item.model_copy(update={"meta": {SCOPE_KEY: scope}})
 
 
-def _passed_on(result: Any) -> Any:
+def _passed_on(result: Result) -> Result:
     """A result without the outside server's hints for caches, which must not share it between our users."""
     return type(result)(
         **{name: value for name, value in result if name not in ("ttl_ms", "cache_scope", "meta")}
