@@ -4,12 +4,13 @@ login -> SessionToken -> CredentialFactory -> a credential for one target -> Tok
 """
 
 from lib.identity.audit import AuditEntry, AuditLog
-from lib.identity.caller import Caller, current_caller
+from lib.identity.caller import BorrowedRights, Caller, current_caller, require_same_user, running_for
 from lib.identity.credentials import A2ACredentials, CredentialFactory
 from lib.identity.delegation import Delegation
-from lib.identity.directory import AGENT_SCOPE, STREAMS, Directory, Scheme, Target
+from lib.identity.directory import AGENT_SCOPE, STREAMS, Directory, Scheme, Target, checked_user_id
 from lib.identity.grants import GrantRegistry
 from lib.identity.provider import IdentityProvider
+from lib.identity.resources import Resource, Resources
 from lib.identity.seed import LabUser, lab_users, seed_lab_users
 from lib.identity.tokens import Credential, SessionToken, redact
 from lib.identity.verifier import TokenVerifier
@@ -23,6 +24,7 @@ __all__ = [
     "AccessDenied",
     "AuditEntry",
     "AuditLog",
+    "BorrowedRights",
     "Caller",
     "Credential",
     "CredentialFactory",
@@ -33,14 +35,19 @@ __all__ = [
     "LabUser",
     "NotAuthenticated",
     "Refused",
+    "Resource",
+    "Resources",
     "Scheme",
     "SessionEnded",
     "SessionToken",
     "Target",
     "TokenVerifier",
+    "checked_user_id",
     "current_caller",
     "lab_users",
     "redact",
+    "require_same_user",
+    "running_for",
     "seed_lab_users",
 ]
 
@@ -57,6 +64,7 @@ class Identity:
         self.credentials = CredentialFactory(self.provider, self.grants, self.directory)
         self.verifier = TokenVerifier(self.provider, self.grants, self.directory)
         self.delegation = Delegation(self.credentials, self.verifier, self.audit)
+        self.resources = Resources(self.provider, self.grants, self.credentials, self.directory)
         self.rate = RateLimit(rate_limit)
 
     def sweep(self) -> None:

@@ -9,6 +9,7 @@ import httpx2
 import jwt
 
 from lib.errors import WorkshopError
+from lib.identity.caller import BorrowedRights, require_same_user
 from lib.identity.credentials import A2ACredentials
 from lib.identity.directory import Scheme
 from lib.identity.tokens import Credential, SessionToken, token_of
@@ -46,13 +47,22 @@ def claims_of(token: str) -> dict[str, Any]:
     return jwt.decode(token, options={"verify_signature": False})
 
 
+def user_of(session: SessionToken | str) -> str:
+    """The user whom a session's token names. Its readable fields could have been edited."""
+    try:
+        return str(claims_of(token_of(session)).get("sub"))
+    except jwt.PyJWTError:
+        raise NotAuthenticated("This session is not a JWT. Pass the one that login returned.") from None
+
+
 class RenewingToken:
-    """Await it for a token with at least half of its life left."""
+    """Await it for a token with at least half of its life left. Work for another user is refused one."""
 
     def __init__(self, fetch: Callable[[], Awaitable[str]]) -> None:
         self._fetch = fetch
         self._renewing = asyncio.Lock()
         self._token = Credential()
+        self._claims: dict[str, Any] = {}
         self._renew_at = 0.0
 
     async def __call__(self) -> Credential:
@@ -60,8 +70,9 @@ class RenewingToken:
             # The wall clock, because a monotonic one stands still while a laptop sleeps.
             if time.time() >= self._renew_at:
                 self._token = Credential(await self._fetch())
-                claims = claims_of(self._token)
-                self._renew_at = time.time() + (claims["exp"] - claims["iat"]) / 2
+                self._claims = claims_of(self._token)
+                self._renew_at = time.time() + (self._claims["exp"] - self._claims["iat"]) / 2
+            require_same_user(self._claims.get("sub", ""), self._claims.get("aud", ""))
             return self._token
 
     def discard(self) -> None:
@@ -83,6 +94,8 @@ async def with_renewal(
     credential = await get()
     try:
         return await send(credential)
+    except BorrowedRights:
+        raise
     except on:
         discard()
     return await send(await get())
@@ -104,6 +117,7 @@ class IdentityClient:
 
     async def token_for(self, session: SessionToken, resource: str) -> Credential:
         """A bearer for the target whose URL is `resource`."""
+        require_same_user(user_of(session), resource)
         return await self._exchange(resource, subject_token=token_of(session), subject_token_type=JWT_TYPE)
 
     async def token_as_agent(self, received: str, actor_secret: str, resource: str) -> Credential:
@@ -117,6 +131,7 @@ class IdentityClient:
         )
 
     async def agent_credentials(self, session: SessionToken, agent_id: str) -> A2ACredentials:
+        require_same_user(user_of(session), agent_id)
         made = await self._post(
             "/agent-credentials", json={"agent_id": agent_id}, headers=bearer(token_of(session))
         )

@@ -1,10 +1,12 @@
 """The credential factory: from one session, a credential for each target."""
 
+import re
 import secrets
 from dataclasses import dataclass
 from typing import Any
 
 from lib.errors import WorkshopError, listing
+from lib.identity.caller import require_same_user
 from lib.identity.directory import STREAMS, Directory, Scheme, checked_scopes
 from lib.identity.grants import GrantRegistry, Scopes
 from lib.identity.provider import IdentityProvider
@@ -49,6 +51,7 @@ class CredentialFactory:
     ) -> Credential:
         with self._provider.audit.refusals(target, "derive token"):
             session = self._provider.verify(session)
+        require_same_user(session.user_id, target)
         return self.issue(session.user_id, session.session_id, target, scopes)
 
     def derive_a2a_credentials(
@@ -58,11 +61,14 @@ class CredentialFactory:
         with self._provider.audit.refusals(agent_id, "derive credentials"):
             session = self._provider.verify(session)
             self._grants.require(session.user_id, agent_id)
+        require_same_user(session.user_id, agent_id)
         scheme = self._scheme_of(agent_id, scheme)
         self._provider.audit.record(
             True, session.user_id, agent_id, "derive credentials", f"Granted; {scheme}."
         )
-        holder, secret = f"{session.user_id}.{agent_id}", new_secret()
+        # Only for a person to read. An email address's dots would hide the key's shape from `redact`.
+        readable_user = re.sub(r"[.@+]", "_", session.user_id)
+        holder, secret = f"{readable_user}.{agent_id}", new_secret()
         if scheme is Scheme.API_KEY:
             api_key = Credential(f"sk.{holder}.{secret}")
             self._secrets.keep(scheme, api_key, session, agent_id)
@@ -107,10 +113,10 @@ class CredentialFactory:
             "jti": secrets.token_hex(8),
             "iat": now,
             "exp": min(now + TOKEN_SECONDS, session_ends),
-            **({"act": {"sub": actor}} if actor else {}),
-            **more_claims,
         }
-        return self._provider.key.sign(ACCESS_KIND, claims)
+        if actor:
+            claims["act"] = {"sub": actor}
+        return self._provider.key.sign(ACCESS_KIND, claims | more_claims)
 
     def _within_grants(self, user_id: str, target: str, scopes: Scopes | None) -> frozenset[str]:
         granted = self._grants.require(user_id, target)
@@ -128,6 +134,7 @@ class CredentialFactory:
             raise WorkshopError(
                 f"The card of {agent_id} asks for the scheme '{target.scheme}', not '{asked}'."
             )
-        if scheme := asked or (target and target.scheme):
+        scheme = asked or (target and target.scheme)
+        if scheme:
             return Scheme(scheme)
         raise WorkshopError(f"No agent named {agent_id} is registered here.")

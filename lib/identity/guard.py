@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lib.errors import listing
 from lib.identity import Identity
-from lib.identity.caller import Caller, on_behalf_of
+from lib.identity.caller import Caller, on_behalf_of, running_for
 from lib.identity.directory import Scheme, Target
 from lib.identity.tokens import SessionToken
 from lib.web.problems import NotAuthenticated, Refused
@@ -31,13 +31,17 @@ class Guard:
         self._target = target
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        runs_code = self._target.kind != "streams"
+        if runs_code and scope["path"] == f"{self._target.path}/":
+            # The SDKs would redirect, and not every client follows a redirect after a POST.
+            scope = {**scope, "path": self._target.path, "raw_path": self._target.path.encode()}
         action = f"{scope['method']} {scope['path']}"
         caller = self._admit(Headers(scope=scope), action)
         scope["user"], scope["auth"] = SimpleUser(caller.user_id), AuthCredentials(sorted(caller.scopes))
         response = _Response(self._identity, caller, action, send)
         if self._target.kind == "agent":
             response.audit_once()  # Now, so that the log shows the call before what the agent does for it.
-        with on_behalf_of(caller):
+        with on_behalf_of(caller), running_for(caller if runs_code else None, self._identity.audit):
             await response.run(self._app, scope, receive)
 
     def _admit(self, headers: Headers, action: str) -> Caller:
@@ -54,8 +58,12 @@ class Guard:
     def _credential(self, headers: Headers) -> str:
         if self._target.scheme is Scheme.OAUTH2:
             return _bearer(headers, f"{self._target.name} needs a token made for it")
-        if api_key := headers.get("x-api-key", "").strip():
+        api_key = headers.get("x-api-key", "").strip()
+        if api_key:
             return api_key
+        token = _bearer_in(headers)
+        if token and self._identity.verifier.is_exchanged(token):
+            return token
         raise NotAuthenticated(
             f"{self._target.name} needs an API key, sent as 'X-API-Key: …'.", code="unauthorized"
         )
@@ -70,10 +78,15 @@ def session_of(request: Request, identity: Identity) -> SessionToken:
 
 
 def _bearer(headers: Headers, need: str) -> str:
-    scheme, _, token = headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not token.strip():
+    token = _bearer_in(headers)
+    if not token:
         raise NotAuthenticated(f"{need}, sent as 'Authorization: Bearer …'.", code="unauthorized")
-    return token.strip()
+    return token
+
+
+def _bearer_in(headers: Headers) -> str:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 @contextmanager

@@ -10,9 +10,9 @@ from functools import cache
 from argon2 import PasswordHasher
 from argon2.exceptions import InvalidHashError, VerificationError
 
-from lib.errors import WorkshopError, valid_unicode
+from lib.errors import WorkshopError, listing, valid_unicode
 from lib.identity.audit import AuditLog
-from lib.identity.directory import checked_name
+from lib.identity.directory import checked_user_id
 from lib.identity.tokens import (
     SESSION_KIND,
     SESSION_SECONDS,
@@ -21,7 +21,7 @@ from lib.identity.tokens import (
     SigningKey,
     token_of,
 )
-from lib.state import Database
+from lib.state import Database, Markers, StorageError
 from lib.web.problems import NotAuthenticated, SessionEnded, TooManyRequests
 
 FREE_ATTEMPTS = 5
@@ -36,6 +36,8 @@ CREATE TABLE IF NOT EXISTS sessions (
     session_id TEXT PRIMARY KEY, user_id TEXT NOT NULL, expires_at INTEGER NOT NULL, ended INTEGER NOT NULL
 ) WITHOUT ROWID;
 """
+
+END_SESSION = "UPDATE sessions SET ended = 1 WHERE session_id = ? AND NOT ended"
 
 # OWASP's parameters for Argon2id: 19 MiB, two passes, one lane.
 _HASHER = PasswordHasher(memory_cost=19 * 1024, time_cost=2, parallelism=1)
@@ -55,24 +57,47 @@ class IdentityProvider:
         self.audit = audit or AuditLog()
         self.clock = clock
         self.key = SigningKey(self.database)
+        self._ended_unstored = Markers(self.database, "ended")
         self._throttle = Throttle(lambda: self.clock())
 
     def add_user(self, user_id: str, password: str, *, name: str = "", roles: Iterable[str] = ()) -> None:
-        """Add a user, or replace the one with this id. They have no grants yet."""
+        """Add a user, who has no grants yet, or replace the one with this id.
+
+        A password that differs from their last ends their sessions.
+        """
         _check_text(user_id, password)
         if not password:
             raise WorkshopError(f"{user_id} needs a password.")
-        self.store_user(user_id, hash_password(password), name, roles)
+        in_use = self.password_hash(checked_user_id(user_id))
+        if in_use and password_matches(password, in_use):
+            self.store_user(user_id, in_use, name, roles)
+            return
+        password_hash = hash_password(password)
+        with self.database.transaction():
+            self.store_user(user_id, password_hash, name, roles)
+            self.end_sessions(user_id)
+
+    def set_password(self, user_id: str, password: str) -> None:
+        """Change a user's password and nothing else about them. Their sessions end."""
+        user = self.database.one("SELECT name FROM users WHERE user_id = ?", [user_id])
+        if not user:
+            raise WorkshopError(f"{user_id!r:.80} is no user. There is: {listing(self.user_ids())}.")
+        self.add_user(user_id, password, name=user[0], roles=self.roles(user_id))
 
     def store_user(self, user_id: str, password_hash: str, name: str, roles: Iterable[str]) -> None:
-        """Like `add_user`, for a password that is hashed already."""
+        """Write a user's row as it is given, and leave their sessions alone."""
         roles = [roles] if isinstance(roles, str) else list(roles)
-        user = [checked_name(user_id, "a user"), name or user_id, json.dumps(roles), password_hash]
+        user = [checked_user_id(user_id), name or user_id, json.dumps(roles), password_hash]
         self.database.execute("INSERT OR REPLACE INTO users VALUES (?, ?, ?, ?)", user)
 
     def password_hash(self, user_id: str) -> str | None:
         row = self.database.one("SELECT password_hash FROM users WHERE user_id = ?", [user_id])
         return row[0] if row else None
+
+    def roles(self, user_id: str) -> list[str]:
+        """The user's roles now, whatever a session that began earlier says."""
+        row = self.database.one("SELECT roles FROM users WHERE user_id = ?", [user_id])
+        return list(json.loads(row[0])) if row else []
 
     def user_ids(self) -> set[str]:
         return {user_id for (user_id,) in self.database.all("SELECT user_id FROM users")}
@@ -83,11 +108,11 @@ class IdentityProvider:
     def remove_user(self, user_id: str) -> None:
         with self.database.transaction():
             self.database.execute("DELETE FROM users WHERE user_id = ?", [user_id])
-            self.database.execute("UPDATE sessions SET ended = 1 WHERE user_id = ?", [user_id])
+            self.end_sessions(user_id)
 
     def login(self, user_id: str, password: str) -> SessionToken:
         _check_text(user_id, password)
-        user_id = valid_unicode(user_id.strip().lower()[:65])
+        user_id = valid_unicode(user_id.strip().lower()[:255])
         user = self.database.one("SELECT name, roles, password_hash FROM users WHERE user_id = ?", [user_id])
         try:
             self._check_password(user_id, password, user and user[2])
@@ -97,7 +122,10 @@ class IdentityProvider:
             self.audit.record(False, user_id if user else None, "identity", "login", reason)
             raise
         self.audit.record(True, user_id, "identity", "login", "The password matches.")
-        return self._open_session(user_id, name=user[0], roles=json.loads(user[1]))
+        with self.database.transaction():
+            if self.password_hash(user_id) != user[2]:
+                raise NotAuthenticated("The password has just been changed.", code="invalid_grant")
+            return self._open_session(user_id, name=user[0], roles=json.loads(user[1]))
 
     def revoke(self, session: SessionToken | str) -> None:
         """End a session, and with it every credential derived from it. Ending it twice is harmless."""
@@ -105,10 +133,18 @@ class IdentityProvider:
         self.end_session(claims["sid"], claims["sub"])
 
     def end_session(self, session_id: str, user_id: str) -> None:
-        if self.database.execute(
-            "UPDATE sessions SET ended = 1 WHERE session_id = ? AND NOT ended", [session_id]
-        ):
+        """End one session. On a full disk it ends all the same, and `StorageError` is raised."""
+        try:
+            was_open = self.database.execute(END_SESSION, [session_id])
+        except StorageError as error:
+            self._ended_unstored.add(session_id)
+            raise StorageError(f"The session has ended, but that could not be recorded. {error}") from None
+        if was_open:
             self.audit.record(True, user_id, "identity", "logout", "The session was ended.")
+
+    def end_sessions(self, user_id: str) -> None:
+        if self.database.execute("UPDATE sessions SET ended = 1 WHERE user_id = ? AND NOT ended", [user_id]):
+            self.audit.record(True, user_id, "identity", "logout", "All the user's sessions were ended.")
 
     def verify(self, session: SessionToken | str) -> SessionToken:
         """The session, if it is genuine, unedited and still open."""
@@ -124,11 +160,14 @@ class IdentityProvider:
         found = self.database.one("SELECT expires_at, ended FROM sessions WHERE session_id = ?", [session_id])
         if not found or found[0] <= self.clock():
             raise SessionEnded(f"The session of {user_id} has expired. Log in again.").about(user_id)
-        if found[1]:
+        if found[1] or session_id in self._ended_unstored:
             raise SessionEnded(f"The session of {user_id} ended at logout. Log in again.").about(user_id)
         return int(found[0])
 
     def sweep(self) -> None:
+        for session_id in self._ended_unstored:
+            self.database.execute(END_SESSION, [session_id])
+            self._ended_unstored.discard(session_id)
         self.database.execute("DELETE FROM sessions WHERE expires_at <= ?", [self.clock()])
         self._throttle.sweep()
 

@@ -10,12 +10,13 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from lib.errors import WorkshopError, field_faults
-from lib.identity.directory import AGENT_SCOPE, STREAMS, checked_name, checked_scopes
+from lib.identity.directory import AGENT_SCOPE, STREAMS, checked_name, checked_scopes, checked_user_id
 from lib.identity.grants import GrantRegistry
 from lib.identity.provider import IdentityProvider, hash_password, password_matches
 from lib.workspace import Workspace
 
 Name = Annotated[str, AfterValidator(lambda name: checked_name(name, "anything"))]
+UserId = Annotated[str, AfterValidator(checked_user_id)]
 ScopeSet = Annotated[frozenset[str], AfterValidator(checked_scopes)]
 
 # What the file said when it was last applied.
@@ -47,7 +48,7 @@ class LabUser(BaseModel):
                 yield STREAMS, scope, project
 
 
-_USERS = TypeAdapter(dict[Name, LabUser])
+_USERS = TypeAdapter(dict[UserId, LabUser])
 
 
 def lab_users(file: Path | None = None) -> dict[str, LabUser]:
@@ -104,11 +105,24 @@ def _seed_user(
 
     from_file = _hash_once(user_id, user.password)
     database.execute("INSERT OR REPLACE INTO seeded_passwords VALUES (?, ?)", [user_id, from_file])
-    # Release 0.1.0 kept no seeded passwords. It stored a plain hash only for one set at run time.
-    if not seeded and old_profile and in_use and in_use.startswith("$argon2"):
-        provider.store_user(user_id, in_use, user.name, user.roles)
-    else:
+    if seeded or not old_profile:
         provider.store_user(user_id, from_file, user.name, user.roles)
+        provider.end_sessions(user_id)
+    elif in_use is not None:
+        _upgrade_user(provider, user_id, user, in_use, from_file)
+
+
+def _upgrade_user(
+    provider: IdentityProvider, user_id: str, user: LabUser, in_use: str, from_file: str
+) -> None:
+    """Take over a user of release 0.1.0, which stored a plain hash only for a password set at run time.
+
+    For one from the file it stored "" until the first login, and from then on "listed:" and a hash.
+    """
+    set_at_run_time = in_use.startswith("$argon2")
+    provider.store_user(user_id, in_use if set_at_run_time else from_file, user.name, user.roles)
+    if in_use.startswith("listed:") and not password_matches(user.password, in_use.removeprefix("listed:")):
+        provider.end_sessions(user_id)
 
 
 @cache

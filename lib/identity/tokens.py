@@ -1,6 +1,7 @@
 """What credentials are made of: redacted strings, the signing key, session tokens, stored secrets."""
 
 import hashlib
+import hmac
 import re
 import secrets
 from collections.abc import Mapping
@@ -89,6 +90,11 @@ class SigningKey:
     def sign(self, kind: str, claims: dict[str, Any]) -> Credential:
         """Make a JWT. `kind` goes in its `typ` header, so that one kind never passes for another."""
         return Credential(jwt.encode(claims, self.private, ALGORITHM, headers={"typ": kind, "kid": self.id}))
+
+    def derive(self, purpose: str) -> bytes:
+        """Make a secret for another purpose, which is the same after a restart."""
+        seed = self.private.private_numbers().private_value.to_bytes(32)
+        return hmac.digest(seed, purpose.encode(), "sha256")
 
     def _read(self, token: str) -> tuple[str, Claims]:
         """The kind and the claims of a token that this key signed."""

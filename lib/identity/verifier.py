@@ -32,6 +32,7 @@ class TokenVerifier:
         """
         served = self._directory.get(target)
         is_key = served.scheme is Scheme.API_KEY if served else credential.startswith("sk.")
+        is_key = is_key and not self.is_exchanged(credential)
         claims = self._key_claims(credential, target) if is_key else self._token_claims(credential, target)
         user_id, actor = claims["sub"], claims.get("act", {}).get("sub")
         project = (project or user_id) if target == STREAMS else None
@@ -45,6 +46,13 @@ class TokenVerifier:
         except Refused as refusal:
             raise refusal.about(user_id, actor) from None
         return Caller(user_id, claims["sid"], target, scopes, Credential(credential), actor, project)
+
+    def is_exchanged(self, credential: str) -> bool:
+        """Whether an agent got this token by exchange. Even an agent that asks for API keys takes those."""
+        try:
+            return not credential.startswith("sk.") and "act" in self._provider.key.read(credential)[1]
+        except NotAuthenticated:
+            return False
 
     def recheck(self, caller: Caller) -> None:
         """Raise if a caller, admitted a while ago, has lost any of their rights since."""

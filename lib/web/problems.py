@@ -1,6 +1,7 @@
 """Refusals over HTTP, all in OAuth's shape: `{"error": ..., "error_description": ...}`."""
 
 import math
+import sqlite3
 import time
 from collections.abc import Callable, Mapping
 from typing import TypeVar
@@ -39,6 +40,9 @@ class Problem(WorkshopError):
     def response(self) -> JSONResponse:
         reason = valid_unicode(str(self))
         return JSONResponse({"error": self.code, "error_description": reason}, self.status, self.headers)
+
+
+EXPECTED = (Problem, HTTPException, LoneSurrogate, sqlite3.OperationalError)
 
 
 class Refused(Problem):
@@ -107,13 +111,21 @@ async def read_json(request: Request, model: type[Model]) -> Model:
 
 def app_of(*routes: BaseRoute) -> Starlette:
     """Make an app of `routes` whose expected failures all answer in this shape."""
-    expected = (Problem, HTTPException, LoneSurrogate)
-    return Starlette(routes=routes, exception_handlers=dict.fromkeys(expected, _explain))
+    return Starlette(routes=routes, exception_handlers=dict.fromkeys(EXPECTED, _explain))
+
+
+def as_problem(error: Exception) -> Problem:
+    """Restate one of the `EXPECTED` errors as the answer that it should get."""
+    if isinstance(error, Problem):
+        return error
+    if isinstance(error, HTTPException):
+        code = "not_found" if error.status_code == 404 else None
+        return Problem(f"{error.detail}.", status=error.status_code, code=code, headers=error.headers)
+    if isinstance(error, WorkshopError) and not isinstance(error, sqlite3.OperationalError):
+        return Problem(str(error))
+    reason = str(error) if isinstance(error, WorkshopError) else f"The stack cannot write its state: {error}."
+    return Problem(reason, status=507, code="not_stored")
 
 
 async def _explain(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        code = "not_found" if error.status_code == 404 else None
-        error = Problem(f"{error.detail}.", status=error.status_code, code=code, headers=error.headers)
-    problem = error if isinstance(error, Problem) else Problem(str(error))
-    return problem.response()
+    return as_problem(error).response()

@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 import socket
-import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from itertools import accumulate
@@ -16,7 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lib.errors import WorkshopError
 from lib.web.loopback import is_loopback
-from lib.web.problems import Problem
+from lib.web.problems import EXPECTED, Problem, as_problem
 
 # Longer than any client keeps an idle connection, so that none is closed just as it is reused.
 KEEP_ALIVE_SECONDS = 600
@@ -122,11 +121,8 @@ class Site:
             _check_source(Headers(scope=scope))
             body = await read_body(scope, receive)
             await self._app_for(scope["path"])(scope, _replay(body, receive), send)
-        except Problem as problem:
-            await problem.response()(scope, receive, send)
-        except sqlite3.OperationalError as error:
-            reason = f"The stack cannot write its state: {error}. Check the disk."
-            await Problem(reason, status=507, code="not_stored").response()(scope, receive, send)
+        except EXPECTED as error:
+            await as_problem(error).response()(scope, receive, send)
         except ClientDisconnect:
             return
 

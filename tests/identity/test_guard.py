@@ -84,3 +84,12 @@ def test_a_request_that_cannot_be_audited_gets_no_answer(stack, http, duc):
     stack.audit._database.create("PRAGMA query_only = ON")
     answer = http.get("/shop", headers=bearer(token))
     assert (answer.status_code, answer.json()["error"]) == (507, "not_stored")
+
+
+@pytest.mark.parametrize("name", ["datatech-analytics-mcp", "writer_agent"])
+def test_a_url_with_a_final_slash_is_served_without_a_redirect(stack, http, login, name):
+    token = stack.credentials.derive_token(login("analyst_duc"), name)
+    headers = {"Authorization": f"Bearer {token}", "Accept": "application/json, text/event-stream"}
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+    plain, slashed = (http.post(stack.url_of(name) + end, json=request, headers=headers) for end in ("", "/"))
+    assert (slashed.status_code, slashed.text) == (200, plain.text)

@@ -11,6 +11,7 @@ from lib.identity import (
     lab_users,
     seed_lab_users,
 )
+from lib.identity.provider import hash_password
 
 ANA = '[ana]\nname = "Ánh"\npassword = "one"\nagents = ["clerk", "porter"]\n'
 
@@ -126,3 +127,46 @@ def test_seeding_again_does_not_bring_back_a_password_that_was_replaced(seed):
     with pytest.raises(NotAuthenticated):
         provider.login("ana", "one")
     assert provider.login("ana", "private")
+
+
+@pytest.mark.parametrize(
+    "edited", [ANA + '["bo@corp.example"]\npassword = "two"\n', ANA.replace("Ánh", "Anh")]
+)
+def test_a_changed_password_outlives_any_other_edit_to_the_file(seed, edited):
+    seed(ANA)[0].set_password("ana", "private")
+    provider, _ = seed(edited)
+    with pytest.raises(NotAuthenticated):
+        provider.login("ana", "one")
+    assert provider.login("ana", "private").name in edited
+    assert seed(edited.replace("one", "three"))[0].login("ana", "three")
+
+
+def test_a_new_password_ends_its_users_sessions_however_it_is_set(seed):
+    text = ANA + '[bo]\npassword = "bo"\n'
+    provider, _ = seed(text)
+    bystander = provider.login("bo", "bo")
+    for old, change in [
+        ("one", lambda: seed(text.replace("one", "two"))),
+        ("two", lambda: provider.set_password("ana", "three")),
+        ("three", lambda: provider.add_user("ana", "four")),
+    ]:
+        session = provider.login("ana", old)
+        provider.set_password("ana", old)
+        provider.verify(session)
+        change()
+        with pytest.raises(SessionEnded):
+            provider.verify(session)
+    provider.verify(bystander)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "stored", "works"), [(None, "", "one"), ("listed:", "one", "one"), ("", "private", "private")]
+)
+def test_a_user_as_the_first_release_stored_them_keeps_password_and_session(seed, prefix, stored, works):
+    provider, _ = seed(ANA)
+    session = provider.login("ana", "one")
+    provider.database.execute("DROP TABLE seeded_passwords")
+    provider.store_user("ana", "" if prefix is None else prefix + hash_password(stored), "Ánh", [])
+    for _ in range(2):
+        seed(ANA)
+        assert provider.login("ana", works) and provider.verify(session)

@@ -49,6 +49,8 @@ CREATE TABLE IF NOT EXISTS oauth_tickets (
     digest TEXT PRIMARY KEY, kind TEXT NOT NULL, session_id TEXT NOT NULL, approval TEXT NOT NULL,
     expires_at REAL NOT NULL, spent INTEGER NOT NULL
 ) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS oauth_answers (request TEXT NOT NULL, session_id TEXT, expires_at REAL NOT NULL);
+CREATE INDEX IF NOT EXISTS oauth_answers_by_request ON oauth_answers (request);
 """
 
 Kind = Literal["code", "refresh token"]
@@ -115,6 +117,12 @@ class AuthorizationRequest:
     scopes: frozenset[str]
     code_challenge: str
 
+    @property
+    def id(self) -> str:
+        """The same for every visit to one login link."""
+        parts = [self.client.client_id, self.back, self.target.name, sorted(self.scopes), self.code_challenge]
+        return digest(ascii(parts))
+
     @classmethod
     def read(cls, form: Form, client: Client, back: Callback, directory: Directory) -> Self:
         if form["response_type"] != "code":
@@ -176,7 +184,8 @@ class Tickets:
 
     def find(self, kind: Kind, secret: str) -> Ticket | None:
         sql = "SELECT approval, expires_at, spent FROM oauth_tickets WHERE digest = ? AND kind = ?"
-        if row := self._database.one(sql, [digest(secret), kind]):
+        row = self._database.one(sql, [digest(secret), kind])
+        if row:
             return Ticket(digest(secret), kind, Approval(*json.loads(row[0])), row[1], bool(row[2]))
         return None
 
@@ -193,32 +202,75 @@ class Tickets:
         return secret
 
 
-class Csrf:
-    """Proof that a posted form is one that we served, to this browser, for this very request."""
+class Answers:
+    """How each login link has been answered, so that going back to one shows what was decided."""
 
-    def __init__(self) -> None:
-        self._key = secrets.token_bytes()
+    def __init__(self, provider: IdentityProvider) -> None:
+        self._provider = provider
+        self._database = provider.database
+        self._database.create(SCHEMA)
+
+    def add(self, asked: AuthorizationRequest, session_id: str | None) -> None:
+        """Record an approval with its session, or a denial with none."""
+        row = [asked.id, session_id, self._provider.clock() + SESSION_SECONDS]
+        self._database.execute("INSERT INTO oauth_answers VALUES (?, ?, ?)", row)
+
+    def count(self, asked: AuthorizationRequest) -> int:
+        return int(self._database.one("SELECT count(*) FROM oauth_answers WHERE request = ?", [asked.id])[0])
+
+    def outcome(self, asked: AuthorizationRequest) -> Literal["allowed", "ended", "denied"] | None:
+        if self.open_sessions(asked):
+            return "allowed"
+        sql = "SELECT session_id FROM oauth_answers WHERE request = ? ORDER BY rowid DESC"
+        latest = self._database.one(sql, [asked.id])
+        if not latest:
+            return None
+        return "ended" if latest[0] else "denied"
+
+    def open_sessions(self, asked: AuthorizationRequest) -> list[tuple[str, str]]:
+        """The session and the user of each approval that still holds."""
+        return self._database.all(
+            """SELECT session_id, user_id FROM oauth_answers JOIN sessions USING (session_id)
+               WHERE request = ? AND NOT ended AND sessions.expires_at > ?""",
+            [asked.id, self._provider.clock()],
+        )
+
+    def sweep(self) -> None:
+        self._database.execute("DELETE FROM oauth_answers WHERE expires_at <= ?", [self._provider.clock()])
+
+
+class Csrf:
+    """Proof that a posted form is one that we served, to this browser, for this very request.
+
+    The token also says how many answers the request had by then, which tells an old form from a new one.
+    """
+
+    def __init__(self, key: bytes) -> None:
+        self._key = key
 
     def browser_of(self, request: Request) -> str:
         """A random mark that gives no rights. It is kept, so that two open tabs both work."""
         mark = request.cookies.get(COOKIE, "")
         return mark if re.fullmatch(r"[0-9a-f]{32}", mark) else secrets.token_hex(16)
 
-    def token(self, browser: str, request: Request) -> str:
-        query = Form.parse(request.url.query)
-        return hmac.digest(self._key, ascii([browser, query]).encode(), "sha256").hex()
+    def token(self, browser: str, request: Request, answers: str) -> str:
+        signed = ascii([browser, Form.parse(request.url.query), answers]).encode()
+        return f"{answers}_{hmac.digest(self._key, signed, 'sha256').hex()}"
 
     def mark(self, browser: str, request: Request, response: Response) -> None:
         response.set_cookie(COOKIE, browser, path=request.url.path, httponly=True, samesite="lax")
 
-    def check(self, request: Request, token: str) -> None:
-        """Refuse a forged form. Cookies ignore ports, so only `Origin` tells us from other local pages."""
+    def check(self, request: Request, token: str) -> int:
+        """Refuse a forged form, and return the number of answers that a genuine one was served after."""
+        # Cookies ignore ports, so only `Origin` tells us from another page on this machine.
         from_here = request.headers.get("origin") in (None, issuer_of(request))
-        expected = self.token(self.browser_of(request), request)
+        answers = token.partition("_")[0]
+        expected = self.token(self.browser_of(request), request, answers)
         if not from_here or not hmac.compare_digest(token.encode(), expected.encode()):
             raise AccessDenied(
                 "This form is out of date, or came from another page. Allow cookies, and try again."
             )
+        return int(answers)
 
 
 def render_page(template: str, problem: Problem | None = None, **values: Any) -> HTMLResponse:
@@ -241,13 +293,15 @@ class Consent:
         log_in: Callable[[str, str], Awaitable[SessionToken]],
         clients: Clients,
         tickets: Tickets,
+        answers: Answers,
     ) -> None:
         self._identity = identity
         self._audit = identity.audit
         self._log_in = log_in
         self._clients = clients
         self._tickets = tickets
-        self._csrf = Csrf()
+        self._answers = answers
+        self._csrf = Csrf(identity.provider.key.derive("login form"))
         self.routes = [Route("/oauth/authorize", self._authorize, methods=["GET", "POST"])]
 
     async def _authorize(self, request: Request) -> Response:
@@ -264,7 +318,7 @@ class Consent:
             return self._ask(request, asked)
         form = await read_form(request)
         try:
-            return _redirect(await self._decide(request, asked, form))
+            return await self._decide(request, asked, form)
         except Problem as problem:
             return self._ask(request, asked, problem, form.get("user_id", ""))
 
@@ -272,35 +326,45 @@ class Consent:
         """Refuse a faulty link. Only a click sends the user off this machine (RFC 9700, 4.11)."""
         self._audit.record(False, None, "identity", ACTION, str(problem))
         link = back.url(error=problem.code, error_description=str(problem)) if back else None
-        return _redirect(link) if link and is_local(link) else render_page("page.html", problem, link=link)
+        return _redirect(link) if link and is_local(link) else render_page("login.html", problem, link=link)
 
     def _ask(
         self, request: Request, asked: AuthorizationRequest, problem: Problem | None = None, user_id: str = ""
     ) -> Response:
         browser = self._csrf.browser_of(request)
         response = render_page(
-            "page.html",
+            "login.html",
             problem,
             asked=asked,
             minutes=SESSION_SECONDS // 60,
             user_id=user_id,
             action=f"{request.url.path}?{request.url.query}",
-            csrf_token=self._csrf.token(browser, request),
+            csrf_token=self._csrf.token(browser, request, str(self._answers.count(asked))),
+            outcome=self._answers.outcome(asked),
         )
         self._csrf.mark(browser, request, response)
         return response
 
-    async def _decide(self, request: Request, asked: AuthorizationRequest, form: Form) -> str:
-        """The URL that takes the user's answer to the client."""
+    async def _decide(self, request: Request, asked: AuthorizationRequest, form: Form) -> Response:
+        """Take the user's answer to the client. To a request that has one already, show that one."""
         with self._audit.refusals(asked.target.name, ACTION):
-            self._csrf.check(request, form.get("csrf_token", ""))
-        if form["decision"] != "allow":
+            answers_then = self._csrf.check(request, form.get("csrf_token", ""))
+        answers, decision = self._answers.count(asked), form["decision"]
+        if decision == "withdraw":
+            for session_id, user_id in self._answers.open_sessions(asked):
+                self._identity.provider.end_session(session_id, user_id)
+            return self._ask(request, asked)
+        if answers and (decision != "allow" or answers_then != answers):
+            return self._ask(request, asked)
+        if decision != "allow":
+            self._answers.add(asked, None)
             self._audit.record(False, None, asked.target.name, ACTION, f"The user denied {asked.client}.")
-            return asked.back.url(error="access_denied", error_description="The user denied the request.")
+            denied = asked.back.url(error="access_denied", error_description="The user denied the request.")
+            return _redirect(denied)
         session = await self._log_in(form.get("user_id", ""), form.get("password", ""))
         try:
             with self._audit.refusals(asked.target.name, ACTION):
-                return asked.back.url(code=self._approve(asked, session))
+                return _redirect(asked.back.url(code=self._approve(asked, session)))
         except AccessDenied:
             self._identity.provider.revoke(session)
             raise
@@ -314,6 +378,7 @@ class Consent:
             raise AccessDenied(reason).about(user_id)
         scope, uri = " ".join(sorted(scopes)), asked.back.uri
         self._clients.note_approval(client)
+        self._answers.add(asked, session.session_id)
         self._audit.record(
             True, user_id, target, ACTION, f"Allowed {scope} to {client} at {destination(uri)}."
         )

@@ -60,6 +60,7 @@ BROWSER_SCHEMES = frozenset(
 
 # Narrower than RFC 3986, so that Python and a browser cannot read different hosts out of one URI.
 _URI = re.compile(r"[a-z][a-z0-9+.-]*:/[\w.~:/?@!$&'()*+,;=%\[\]-]*", re.ASCII | re.IGNORECASE)
+_HTTP_WITH_PORT = re.compile(r"(http://(?:[\w.-]+|\[[0-9a-f:]+\])):(\d{1,5})(?=[/?]|\Z)", re.ASCII)
 _HOST_AND_PORT = re.compile(r"([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?", re.ASCII)
 
 
@@ -116,11 +117,15 @@ def checked_redirect(uri: str) -> str:
 
 
 def matches(registered: str, asked: str) -> bool:
-    """Letter for letter. A loopback URI registered without a port leaves the port, alone, open."""
+    """Compare letter for letter, except that on loopback any port will do (RFC 8252, 7.3)."""
     if asked == registered:
         return True
-    portless = re.sub(r"^(http://[^/?]+):\d{1,5}(?=[/?]|\Z)", r"\1", asked, flags=re.ASCII)
-    return portless == registered and urlsplit(registered).port is None
+    return is_loopback(registered) and _without_port(asked) == _without_port(registered)
+
+
+def _without_port(uri: str) -> str:
+    found = _HTTP_WITH_PORT.match(uri)
+    return found[1] + uri[found.end() :] if found and 0 < int(found[2]) < 65536 else uri
 
 
 def is_local(uri: str) -> bool:

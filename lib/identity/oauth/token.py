@@ -1,4 +1,4 @@
-"""The endpoints at which a client gets a token, and gives one up."""
+"""The endpoints at which a client gets a token, asks about one, and gives one up."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +11,7 @@ from lib.errors import listing
 from lib.identity import Identity
 from lib.identity.client import ACCESS_TOKEN_TYPE, JWT_TYPE, TOKEN_EXCHANGE
 from lib.identity.directory import BadName, Scheme
+from lib.identity.guard import STRANGERS
 from lib.identity.oauth.authorize import Approval, Kind, Ticket, Tickets, proves, scopes_in
 from lib.identity.oauth.clients import NO_STORE, Clients, Form, read_form
 from lib.identity.tokens import SESSION_KIND, AgentSecrets
@@ -23,7 +24,7 @@ Grant = Callable[[Form], dict[str, Any]]
 
 
 class TokenEndpoint:
-    """`/oauth/token`: each grant type is one way to prove a right to a token."""
+    """`/oauth/token`, where each grant type is one way to earn a token, and `/oauth/introspect`."""
 
     def __init__(self, identity: Identity) -> None:
         self._identity = identity
@@ -31,7 +32,10 @@ class TokenEndpoint:
             TOKEN_EXCHANGE: self._exchange,
             "client_credentials": self._client_credentials,
         }
-        self.routes = [Route("/oauth/token", self._token, methods=["POST"])]
+        self.routes = [
+            Route("/oauth/token", self._token, methods=["POST"]),
+            Route("/oauth/introspect", self._introspect, methods=["POST"]),
+        ]
 
     def describe(self, token: str) -> dict[str, Any]:
         _, claims = self._identity.provider.key.read(token)
@@ -56,17 +60,46 @@ class TokenEndpoint:
         except Refused as refusal:
             raise in_oauth_terms(refusal) from None
 
+    async def _introspect(self, request: Request) -> Response:
+        form = await read_form(request)
+        try:
+            service = self._service(form, "introspect")
+        except Refused as refusal:
+            raise in_oauth_terms(refusal) from None
+        self._identity.rate.spend(f"the service {service}")
+        return JSONResponse(self._identity.resources.introspect(service, form["token"]), headers=NO_STORE)
+
+    def _service(self, form: Form, action: str) -> str:
+        """The name of the outside service that sent `form`, proved by its secret."""
+        name = form.get("client_id", "")
+        with self._identity.audit.refusals("identity", action):
+            try:
+                self._identity.resources.authenticate(name, form.get("client_secret", ""))
+            except Refused:
+                self._identity.rate.spend(STRANGERS)
+                raise
+        return name
+
     def _exchange(self, form: Form) -> dict[str, Any]:
+        """RFC 8693: a user trades their session, and an agent the credential that it received."""
+        identity = self._identity
         if form["subject_token_type"] not in (JWT_TYPE, ACCESS_TOKEN_TYPE):
             raise Problem(f"The subject_token_type must be {JWT_TYPE} or {ACCESS_TOKEN_TYPE}.")
-        target = self._identity.directory.at(form["resource"])
-        if target.scheme is Scheme.API_KEY:
-            raise Problem(f"{target.name} takes an API key: POST /agent-credentials.", code="invalid_target")
+        target = identity.directory.at(form["resource"])
         subject, scopes = form["subject_token"], form.get("scope")
         if "actor_token" in form:
-            token = self._identity.delegation.exchange(subject, form["actor_token"], target.name, scopes)
+            service = identity.resources.name_of(form["actor_token"])
         else:
-            token = self._identity.credentials.derive_token(subject, target.name, scopes)
+            service = self._service(form, "derive token") if "client_secret" in form else None
+
+        if service:
+            token = identity.resources.exchange(service, subject, target.name, scopes)
+        elif "actor_token" in form:
+            token = identity.delegation.exchange(subject, form["actor_token"], target.name, scopes)
+        elif target.scheme is Scheme.API_KEY:
+            raise Problem(f"{target.name} takes an API key: POST /agent-credentials.", code="invalid_target")
+        else:
+            token = identity.credentials.derive_token(subject, target.name, scopes)
         return {**self.describe(token), "issued_token_type": ACCESS_TOKEN_TYPE}
 
     def _client_credentials(self, form: Form) -> dict[str, Any]:

@@ -1,5 +1,9 @@
+from contextlib import closing
+
+import httpx2
 import pytest
 
+from lib.stack import Stack
 from tests.identity.oauth.outsider import CALLBACK, VERIFIER, Outsider, answer_in, submit
 
 
@@ -25,7 +29,8 @@ def test_the_client_gets_a_code_its_state_and_the_issuer_and_nothing_else(stack,
         {"redirect_uri": None},
         {"redirect_uri": CALLBACK + "/"},
         {"redirect_uri": CALLBACK + "?next=1"},
-        {"redirect_uri": CALLBACK.replace("3000", "3001")},
+        {"redirect_uri": CALLBACK.replace("3000", "99999")},
+        {"redirect_uri": CALLBACK.replace("127.0.0.1", "localhost")},
         {"redirect_uri": "https://other.example/callback"},
         {"redirect_uri": [CALLBACK, "https://other.example/callback"]},
     ],
@@ -143,3 +148,35 @@ def test_a_user_without_the_rights_is_told_and_keeps_no_session(stack, http, cli
 )
 def test_a_client_gets_what_it_asked_for_as_far_as_the_user_holds_it(client, asked, given):
     assert client.tokens(scope=asked)["scope"] == given
+
+
+def test_a_loopback_client_may_come_back_on_another_port_than_it_registered(http, client):
+    moved = CALLBACK.replace("3000", "3001")
+    response = submit(http, client.ask(redirect_uri=moved))
+    assert response.headers["location"].startswith(f"{moved}?")
+    assert client.redeem(answer_in(response)["code"], redirect_uri=moved).status_code == 200
+
+
+@pytest.mark.parametrize("first", ["allow", "deny"])
+@pytest.mark.parametrize("second", ["allow", "deny"])
+def test_a_form_that_is_sent_again_says_how_it_was_answered_and_changes_nothing(
+    stack, http, client, first, second
+):
+    form = client.ask()
+    answer_in(submit(http, form, decision=first))
+    bookmark, sessions = stack.audit.latest_id, open_sessions(stack)
+
+    again = submit(http, form, decision=second)
+    assert "already been answered" in again.text
+    assert ("It was allowed" if first == "allow" else "It was denied") in again.text
+    assert (stack.audit.entries(after=bookmark), open_sessions(stack)) == ([], sessions)
+
+
+def test_a_form_that_was_left_open_over_a_restart_still_works(tmp_path, database):
+    with Stack(state=tmp_path, database=database) as first:
+        http = httpx2.Client(base_url=first.url, trust_env=False)
+        client = Outsider(http, "/mcp/analytics")
+        allow, deny = client.ask(state="one"), client.ask(state="two")
+    with Stack(state=tmp_path, database=database, port=http.base_url.port), closing(http):
+        assert answer_in(submit(http, deny, decision="deny"))["error"] == "access_denied"
+        assert "code" in answer_in(submit(http, allow))

@@ -85,3 +85,28 @@ def test_the_page_cannot_be_framed(stack, page, client, callback):
     shown = [frame.content() for frame in page.main_frame.child_frames]
     assert any("Back at the desk" in each for each in shown)
     assert not any("csrf_token" in each for each in shown)
+
+
+def test_going_back_after_allow_says_so_and_offers_to_end_the_access(stack, page, client, callback):
+    page.goto(client.link())
+    log_in(page, "analyst_duc", "duc123")
+    tokens = client.redeem(answer_at(page, callback)["code"]).json()
+
+    page.go_back()
+    assert "has access now" in page.get_by_role("status").inner_text()
+    assert page.get_by_role("button", name="Deny").count() == 0
+    assert (client.call(tokens).status_code, stack.audit.entries(allowed=False)) == (200, [])
+
+    page.get_by_role("button", name="End its access").click()
+    page.get_by_text("that access has ended").wait_for()
+    assert client.call(tokens).status_code == 401
+
+
+def test_the_stacks_own_address_says_what_is_served_and_its_links_work(stack, page, http):
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(stack.url)
+    for name in ("datatech-analytics-mcp", "writer_agent"):
+        assert stack.url_of(name) in page.locator("dd").all_inner_texts()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    links = [link.get_attribute("href") for link in page.get_by_role("link").all()]
+    assert [http.get(link).status_code for link in links] == [200, 200]

@@ -53,7 +53,7 @@ def test_any_other_redirect_uri_is_refused(uri):
 
 
 @given(
-    st.sampled_from(["http://127.0.0.1:3000/back", "https://client.example/back", "editor://desk/back"]),
+    st.sampled_from(["https://localhost:3000/back", "https://client.example/back", "editor://desk/back"]),
     st.integers(0, 30),
     st.sampled_from([*"/?#@.:0B\n", ":443", "/..", "%2f"]) | st.text(min_size=1),
 )
@@ -62,12 +62,15 @@ def test_no_insertion_into_a_registered_uri_matches_it(uri, at, extra):
     assert not matches(uri, uri[:at] + extra + uri[at:])
 
 
-def test_only_a_loopback_uri_without_a_port_leaves_the_port_open():
+def test_a_loopback_uri_leaves_the_port_open_and_nothing_else():
     assert matches("http://127.0.0.1/back", "http://127.0.0.1:50123/back")
     assert not matches("http://127.0.0.1/back", "http://localhost:50123/back")
     assert not matches("http://127.0.0.1/back", "http://127.0.0.1:50123/other")
     assert not matches("http://127.0.0.1/back", "http://127.0.0.1:80@client.example/back")
-    assert not matches("http://127.0.0.1:3000/back", "http://127.0.0.1:3001/back")
+    assert matches("http://127.0.0.1:3000/back", "http://127.0.0.1:3001/back")
+    assert matches("http://[::1]:3000/back", "http://[::1]/back")
+    assert not matches("https://client.example:3000/back", "https://client.example:3001/back")
+    assert not matches("http://127.0.0.1/back", "http://127.0.0.1:3000:1/back")
     assert not matches("http://127.0.0.1:3000/back", "http://127.0.0.1:3000:1/back")
 
 
