@@ -11,7 +11,7 @@ from lib.console import use_utf8
 from lib.settings import forget_settings
 
 GROUPS = [
-    *("machine", "tools", "delegation", "parallel", "startup", "tracing"),
+    *("machine", "tools", "gateway", "delegation", "parallel", "startup", "tracing"),
     *("load", "events", "skills", "labs", "sweep", "commands"),
 ]
 PAGE = ROOT / "docs" / "speed.md"

@@ -1,9 +1,8 @@
 """An agent's tool call, and a ready agent, against LangChain's `MCPAdapter` on a plain SDK server."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
-from contextlib import AsyncExitStack, closing, contextmanager
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from typing import Any
 
 import httpx2
@@ -11,19 +10,13 @@ from fastmcp.client.transports import StreamableHttpTransport
 from langchain.agents import create_agent
 from langchain.mcp import MCPAdapter
 from langchain_core.tools import BaseTool
-from mcp.server import MCPServer
-from mcp.server.mcpserver.resources import TextResource
 
 from benchmarks.folders import revenue_in, workshop_folder
+from benchmarks.plain import TOOLS, plain_server
 from benchmarks.processes import held_elsewhere, workshop_serve
-from benchmarks.servers import on_loopback
 from benchmarks.tables import Figure, comparison, faster
 from benchmarks.timing import Trial, medians, timed
 from lib.agent_builder import build_analytics_agent
-from lib.datatech.company import Company
-from lib.datatech.database import describe, readable_tables
-from lib.datatech.servers import analytics_server
-from lib.datatech.servers.common import COMPANY, RULES
 from lib.identity import SessionToken
 from lib.identity.client import IdentityClient, RenewingToken
 from lib.mcp_framework.tools import langchain_tools
@@ -32,12 +25,6 @@ from lib.stack import Stack
 from lib.web.loopback import client_options
 
 USER = "analyst_duc", "duc123"
-TOOLS = ["query_revenue", "list_products", "execute_sql"]
-RESOURCES = {
-    "company": COMPANY,
-    "rules": RULES,
-    "schema": describe(readable_tables({"revenue:read", "products:read"})),
-}
 
 
 async def measure(quick: bool) -> str:
@@ -59,21 +46,6 @@ async def measure(quick: bool) -> str:
             Figure("From a session to a ready agent", "built with `MCPAdapter`", ready, faster(2)),
         ]
     )
-
-
-@contextmanager
-def plain_server(database: Path) -> Iterator[str]:
-    """Our own tool functions with no token, scope or audit log, in the SDK's quickest HTTP mode."""
-    with closing(Company(database)) as company:
-        server = MCPServer[None]("plain", log_level=None)
-        for tool in analytics_server("ours", company)._tool_manager.list_tools():
-            if tool.name in TOOLS:
-                server.add_tool(tool.fn, tool.name, description=tool.description)
-        for name, text in RESOURCES.items():
-            server.add_resource(TextResource(uri=f"datatech://{name}", name=name, text=text))
-        app = server.streamable_http_app(json_response=True, stateless_http=True)
-        with on_loopback(app, server.session_manager.run()) as url:
-            yield f"{url}/mcp"
 
 
 def adapter_for(url: str) -> MCPAdapter:
