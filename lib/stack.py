@@ -10,7 +10,7 @@ from langchain_openai import ChatOpenAI
 from lib.code_sandbox import CodeSandbox
 from lib.datatech.company import Company
 from lib.datatech.servers import analytics_server, inventory_server
-from lib.errors import WorkshopError, listing
+from lib.errors import WorkshopError
 from lib.events.service import EventStore, StreamsService, page_app
 from lib.events.slack.intake import slack_app
 from lib.host import Host
@@ -24,6 +24,7 @@ from lib.models.stand_in import stand_in_app
 from lib.remote_agents import RemoteAgents
 from lib.settings import load_settings
 from lib.skill_loader import Catalogue, SkillLibrary, granted_scopes
+from lib.state import state_path
 from lib.supervisor import Supervisor
 from lib.web.problems import Problem
 from lib.workspace import ANALYTICS, INVENTORY, PATHS, Workspace, load_extension
@@ -57,7 +58,7 @@ class Stack:
         self.workspace = workspace or Workspace.find()
         self.stopped = False
         with ExitStack() as parts:
-            state = Path(state or parts.enter_context(tempfile.TemporaryDirectory(prefix="workshop-")))
+            state = state_path(state or parts.enter_context(tempfile.TemporaryDirectory(prefix="workshop-")))
             self.database = database or self.workspace.database_for(state)
             # Parts close in reverse order, so these close after the host, when no request can reach them.
             self._closed_last = parts.enter_context(ExitStack())
@@ -70,10 +71,10 @@ class Stack:
             self.grants = self.identity.grants
             self.credentials = self.identity.credentials
             self.audit = self.identity.audit
+            self.resources = self.identity.resources
             seed_lab_users(self.provider, self.grants, self.workspace.users)
 
             # Lab 1: MCP servers over the company's database.
-            self._servers: dict[str, ScopedServer] = {}
             self.company = self.closing(Company(self.database))
             self.serve_mcp(analytics_server(ANALYTICS, self.company))
             self.serve_mcp(inventory_server(INVENTORY, self.company, self.host.state.database("restocks")))
@@ -135,10 +136,7 @@ class Stack:
     def url_of(self, name: str) -> str:
         """The URL of an MCP server, an agent or the streams."""
         directory = self.identity.directory
-        if not directory.get(name):
-            served = listing([*directory.names("mcp"), *directory.names("agent")])
-            raise WorkshopError(f"Nothing named {name!r:.80} is served on this stack. There is: {served}.")
-        return directory.audience(name)
+        return directory.audience(directory.require(name, "mcp", "agent", "streams").name)
 
     def serve_mcp(self, server: ScopedServer) -> str:
         """Serve a server at `/mcp/<its name>`, in place of an earlier one, and return its URL."""
@@ -148,9 +146,7 @@ class Stack:
             )
         path = PATHS.get(server.name, f"/mcp/{server.name}")
         app = self.host.start(server.running(path, self.audit))
-        url = self.host.guard(Target(server.name, "mcp", path), app)
-        self._servers[server.name] = server
-        return url
+        return self.host.guard(Target(server.name, "mcp", path, scopes=lambda: server.scopes), app)
 
     def connect(
         self, session: SessionToken, server_name: str = ANALYTICS, scopes: Scopes | None = None
@@ -179,7 +175,8 @@ class Stack:
 
     def _scopes(self) -> dict[str, set[str]]:
         """The scopes that each MCP server uses."""
-        return {name: server.scopes for name, server in self._servers.items()} | self.gateway.scopes()
+        directory = self.identity.directory
+        return {name: set(directory.require(name, "mcp").scopes()) for name in directory.names("mcp")}
 
     def _name_at(self, url: str) -> str:
         try:

@@ -74,7 +74,7 @@ def test_modules_and_packages_load_in_order_and_private_files_do_not(start_with)
     ("code", "message"),
     [
         ("def setup(stack):\n    1 / 0", r"mine\.py, line 2: ZeroDivisionError"),
-        ("def setup(stack):\n    stack.url_of('nothing')", r"mine\.py, line 2: Nothing named"),
+        ("def setup(stack):\n    stack.url_of('nothing')", r"mine\.py, line 2: .nothing. is no"),
         ("def setup(stack:", r"SyntaxError.*line 1"),
         ("", r"needs a function `def setup"),
         ("async def setup(stack): ...", "without `async`"),

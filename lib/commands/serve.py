@@ -48,14 +48,14 @@ def serve(
         # The SDKs' million objects never die. Each scan of them would stall every request for 0.2 s.
         gc.freeze()
         if review:
-            _review(stack)
+            review_tools(stack)
         _announce(stack)
         while True:
             time.sleep(1)
     say("Stopped.")
 
 
-def _review(stack: "Stack") -> None:
+def review_tools(stack: "Stack") -> None:
     for server in stack.gateway.names():
         try:
             held = stack.gateway.held_back(server)
@@ -76,6 +76,8 @@ def _announce(stack: "Stack") -> None:
     places |= {"streams in a browser": f"{stack.url}/streams", "state": str(stack.host.state.path)}
     for name, place in places.items():
         say(f"{name:24} {place}")
+    for name in stack.grants.unknown_targets():
+        note(f"Someone is granted {name}, but nothing of that name is served. Check config/users.toml.")
     say(f"Ready at {stack.url} (Ctrl-C stops it)")
 
 

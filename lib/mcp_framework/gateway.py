@@ -102,10 +102,6 @@ class Gateway:
     def names(self) -> list[str]:
         return list(self._proxies)
 
-    def scopes(self) -> dict[str, set[str]]:
-        """The scopes that each outside server's items need."""
-        return {name: {each.scope, *each.tool_scopes.values()} for name, each in list(self._proxies.items())}
-
     def _proxy(self, name: str, entry: object) -> "Proxy":
         name = checked_name(str(name).lower(), "a server")
         if name not in self._proxies and self._host.identity.directory.get(name):
@@ -115,10 +111,10 @@ class Gateway:
         return Proxy(outside, self._pins, self._host.identity.audit)
 
     def _serve(self, proxy: "Proxy") -> str:
-        path = f"/mcp/{proxy.name}"
+        path, scopes = f"/mcp/{proxy.name}", {proxy.scope, *proxy.tool_scopes.values()}
         app = proxy.server.streamable_http_app(streamable_http_path=path, **STATELESS_HTTP)
         self._host.start(proxy.server.session_manager.run())
-        url = self._host.guard(Target(proxy.name, "mcp", path), app)
+        url = self._host.guard(Target(proxy.name, "mcp", path, scopes=lambda: scopes), app)
         if earlier := self._proxies.get(proxy.name):
             self._host.loop.run(earlier.outside.close())
         self._proxies[proxy.name] = proxy

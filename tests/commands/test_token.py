@@ -64,6 +64,7 @@ def test_a_password_left_out_is_read_from_the_input_and_adds_nothing_to_the_outp
         (["banana"], "analytics, inventory"),
         (["streams", "--config"], "--config is for the MCP servers"),
         (["--url", "127.0.0.1:8765"], "at a URL like"),
+        (["--url", "http://127.0.0.1:99999"], "at a URL like"),
     ],
 )
 def test_a_refusal_prints_its_reason_and_no_credential(cli, stack, more, reason):

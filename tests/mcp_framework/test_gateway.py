@@ -4,8 +4,11 @@ from contextlib import closing, contextmanager
 
 import psutil
 import pytest
+import typer
 from mcp import types
+from typer.testing import CliRunner
 
+from lib.commands.serve import review_tools
 from lib.errors import WorkshopError
 from lib.identity import AccessDenied
 from lib.mcp_framework import McpRequestFailed, gateway
@@ -260,6 +263,17 @@ def test_a_faulty_file_is_named_with_its_fault(tmp_path, text, reason):
     (tmp_path / "mcp.json").write_text(text, encoding="utf-8")
     with pytest.raises(BadEntry, match=rf"mcp\.json.*{reason}"):
         read_entries(tmp_path / "mcp.json")
+
+
+def test_serve_shows_each_changed_tool_and_accepts_only_on_a_yes(added, notes, stack):
+    added()
+    for name in ("search", "erase"):
+        notes.tools[name].description = f"Another {name}.\x1b[2J"
+    app = typer.Typer()
+    app.command()(lambda: review_tools(stack))
+    printed = CliRunner().invoke(app, input="y\nn\n").output
+    assert "Now: Another search." in printed and "\x1b" not in printed
+    assert [tool.name for tool in stack.gateway.held_back("notes")] == ["erase"]
 
 
 def test_a_url_elsewhere_gets_none_of_our_tokens(notes, stack, login):

@@ -1,9 +1,12 @@
 import sys
+from typing import Annotated
 
 import pytest
-from mcp import Client
+from mcp import Client, types
 from mcp.client.oauth import BearerAuth
 from mcp.server import MCPServer
+from mcp.server.mcpserver import Elicit, Resolve
+from pydantic import BaseModel
 
 from lib.errors import WorkshopError
 from lib.identity.client import bearer
@@ -205,3 +208,22 @@ def test_the_sdk_still_has_the_private_names_that_a_scoped_server_relies_on():
     assert asked == ["hidden"]
     assert (plain._tool_manager.get_tool("x"), plain._prompt_manager.get_prompt("x")) == (None, None)
     assert (plain._resource_manager._resources, plain._resource_manager.list_templates()) == ({}, [])
+
+
+async def test_a_resolver_can_ask_the_user_of_a_client_that_takes_questions(stack, server, login):
+    class Days(BaseModel):
+        days: int
+
+    def ask_days():
+        return Elicit("For how long?", Days)
+
+    @server.tool(scope="books:read")
+    def borrow(answer: Annotated[Days, Resolve(ask_days)]) -> int:
+        return answer.days
+
+    async def reply(context, params):
+        return types.ElicitResult(action="accept", content={"days": 9})
+
+    auth = BearerAuth(stack.credentials.derive_mcp_token(login("analyst_mai"), "library"))
+    async with Client(stack.url_of("library"), auth=auth, elicitation_callback=reply) as client:
+        assert (await client.call_tool("borrow")).structured_content == {"result": 9}
