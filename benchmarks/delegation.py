@@ -8,6 +8,7 @@ from contextlib import aclosing, asynccontextmanager, contextmanager
 import lib  # noqa: F401 (It turns the SDK's costly default tracing off, for the baseline too.)
 
 # isort: split
+import httpx2
 from a2a.client import Client, ClientConfig, create_client
 from a2a.helpers import get_artifact_text, new_text_message, new_text_part
 from a2a.server.agent_execution import AgentExecutor, RequestContext
@@ -25,8 +26,9 @@ from benchmarks.servers import on_loopback
 from benchmarks.tables import Figure, comparison, faster
 from benchmarks.timing import medians, timed
 from lib.a2a_framework.cards import agent_card
-from lib.a2a_framework.server import task_for, updater_for
+from lib.a2a_framework.watch import task_for, updater_for
 from lib.stack import Stack
+from lib.web.loopback import client_options
 
 REQUEST, ANSWER = "xin chào", "XIN CHÀO"
 
@@ -54,7 +56,7 @@ async def measure(quick: bool) -> str:
         ours = timed(lambda: agents.send(session, "shout", REQUEST), f"completed: '{ANSWER}'")
         with plain_server(await agents.card("shout")) as card:
             fresh = await medians(rounds, ours, timed(lambda: send_with_new_client(card), ANSWER))
-            async with await client_for(card) as client:
+            async with client_for(card) as client:
                 kept = await medians(rounds, ours, timed(lambda: send(client), ANSWER))
     return comparison(
         [
@@ -92,8 +94,11 @@ def _as_durable_as_ours(connection: sqlite3.Connection, _record: object) -> None
     connection.execute("PRAGMA synchronous=NORMAL")
 
 
-async def client_for(card: AgentCard) -> Client:
-    return await create_client(card, ClientConfig(streaming=False))
+@asynccontextmanager
+async def client_for(card: AgentCard) -> AsyncIterator[Client]:
+    """Make the SDK's client with our own HTTP options: by default it would load certificates, for 20 ms."""
+    async with httpx2.AsyncClient(**client_options(card.supported_interfaces[0].url)) as http:
+        yield await create_client(card, ClientConfig(streaming=False, httpx_client=http))
 
 
 async def send(client: Client) -> str:
@@ -103,5 +108,5 @@ async def send(client: Client) -> str:
 
 
 async def send_with_new_client(card: AgentCard) -> str:
-    async with await client_for(card) as client:
+    async with client_for(card) as client:
         return await send(client)

@@ -33,13 +33,14 @@ async def main(stack: Stack) -> None:
     for session in (mai, duc):
         console.print(f"\n{session.user_id} asks analytics_agent for SQL", style="bold")
         async for reply in client.stream(session, "analytics_agent", "Run `SELECT count(*) FROM orders`"):
-            console.print(f"  {reply.state}: {reply.note}")
+            if not (reply.progress and reply.progress.kind == "text"):
+                console.print(f"  {reply.state}: {reply.note}")
         console.print(reply.text)
 
     console.print("\nadmin_thiem asks for a restock, and approves it", style="bold")
     asking = await client.send(admin, "inventory_agent", "Restock 50 units of Mekong Max Phone")
     console.print(f"  {asking.state}: {asking.text}")
-    approved = await client.send(admin, "inventory_agent", "yes", task_id=asking.task_id)
+    approved = await client.answer(admin, asking, "yes")
     console.print(f"  {approved.state}: {approved.text}\n  {approved.note}")
 
     await attempt("analyst_mai calls writer_agent", client.send(mai, "writer_agent", "Write a memo."))

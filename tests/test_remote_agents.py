@@ -21,6 +21,7 @@ from tests.support.model_server import ModelServer, Slow, calls, failure
 from tests.support.scripts import ROOT, run_script
 
 SQL = "Run `SELECT count(*) FROM orders`"
+MADE = "was approved, and it was done."
 RESTOCK_CALL = calls("request_restock", product="Lotus Air Laptop", quantity=20)
 
 
@@ -37,6 +38,10 @@ def admin(login):
 @pytest.fixture
 async def asking(client, admin):
     return await client.send(admin, "inventory_agent", RESTOCK)
+
+
+def states(reply):
+    return [change.state for change in reply.changes]
 
 
 def answer(client, session, task, text):
@@ -96,7 +101,7 @@ async def test_a_conversation_is_remembered_by_user_agent_and_context(client, lo
 
 
 async def test_a_restock_is_recorded_once_and_only_after_a_yes(stack, client, admin, asking):
-    assert (asking.state, "quantity=20" in asking.text) == ("input-required", True)
+    assert (asking.state, "20" in asking.text) == ("input-required", True)
     unclear = await answer(client, admin, asking, "yes, but only 5")
     assert (unclear.state, unclear.text) == ("input-required", f"{asking.text}\nAnswer yes or no.")
     assert await restocks(stack, admin) == []
@@ -147,7 +152,7 @@ async def test_a_second_click_does_not_approve_the_next_question(stack, client, 
         model.configure(monkeypatch)
         asking = await client.send(admin, "inventory_agent", RESTOCK)
         await asyncio.gather(answer(client, admin, asking, "yes"), answer(client, admin, asking, "yes"))
-        assert "quantity=999" in (await answer(client, admin, asking, "what?")).text
+        assert "999" in (await answer(client, admin, asking, "what?")).text
     assert [each["quantity"] for each in await restocks(stack, admin)] == [20]
 
 
@@ -161,7 +166,7 @@ async def test_a_failure_after_the_restock_says_that_it_was_made(client, admin, 
     with ModelServer(RESTOCK_CALL, failure(401)) as model:
         model.configure(monkeypatch)
         reply = await answer(client, admin, await client.send(admin, "inventory_agent", RESTOCK), "yes")
-    assert (reply.state, "already run: request_restock" in reply.text) == ("failed", True)
+    assert (reply.state, reply.text.endswith(MADE), states(reply)) == ("failed", True, ["made"])
 
 
 @pytest.mark.parametrize("ending", ["step limit", "logout", "own fault"])
@@ -176,40 +181,41 @@ async def test_so_does_every_other_failure_after_it(stack, client, admin, login,
     with ModelServer(calls("stock_summary"), RESTOCK_CALL, next_reply) as model:
         model.configure(monkeypatch)
         reply = await answer(client, admin, await client.send(admin, "inventory_agent", RESTOCK), "yes")
-    assert (reply.state, "already run: request_restock(" in reply.text) == ("failed", True)
+    assert (reply.state, reply.text.endswith(MADE), states(reply)) == ("failed", True, ["made"])
     assert "stock_summary" not in reply.text
     assert len(await restocks(stack, login("admin_thiem"))) == 1
 
 
-async def test_a_failure_after_a_no_names_only_what_an_earlier_yes_had_run(client, admin, monkeypatch):
+async def test_a_failure_after_a_no_tells_it_from_the_earlier_yes(client, admin, monkeypatch):
     another = calls("request_restock", product="Lotus Air Laptop", quantity=999)
     with ModelServer(RESTOCK_CALL, another, failure(401)) as model:
         model.configure(monkeypatch)
         asking = await client.send(admin, "inventory_agent", RESTOCK)
         await answer(client, admin, asking, "yes")
         reply = await answer(client, admin, asking, "no")
-    assert (reply.state, "quantity=20" in reply.text, "999" in reply.text) == ("failed", True, False)
+    assert (reply.state, states(reply)) == ("failed", ["made", "declined"])
+    assert re.search(rf"20\b.*{MADE} .*999.* was not approved", reply.text)
 
 
 async def test_a_refused_restock_is_said_to_be_not_done_whatever_the_model_says(client, admin, monkeypatch):
     with ModelServer(RESTOCK_CALL, "I have ordered them.") as model:
         model.configure(monkeypatch)
         reply = await answer(client, admin, await client.send(admin, "inventory_agent", RESTOCK), "no")
-    assert re.match(r"request_restock\(.*\) was not approved, so it was not done\.", reply.text)
+    assert re.match(r".*Lotus Air Laptop.* was not approved, so it was not done\.", reply.text)
     assert "not approved, so it was not done" in model.requests[1]["messages"][-1]["content"]
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "start"), [("no", "yes", "Ordered."), ("yes", "no", "A repeat of")]
-)
-async def test_a_restock_approved_once_in_two_is_not_called_undone(
-    client, admin, monkeypatch, first, second, start
-):
+@pytest.mark.parametrize(("first", "second"), [("no", "yes"), ("yes", "no")])
+async def test_a_restock_approved_once_in_two_is_not_called_undone(client, admin, monkeypatch, first, second):
     with ModelServer(RESTOCK_CALL, RESTOCK_CALL, "Ordered.") as model:
         model.configure(monkeypatch)
         asking = await client.send(admin, "inventory_agent", RESTOCK)
         await answer(client, admin, asking, first)
-        assert (await answer(client, admin, asking, second)).text.startswith(start)
+        *record, words = (await answer(client, admin, asking, second)).text.split("\n\n")
+    assert ([line.endswith(MADE) for line in record], words) == (
+        [first == "yes", second == "yes"],
+        "Ordered.",
+    )
 
 
 async def test_tasks_memory_and_approvals_survive_a_restart_and_hold_no_credential(tmp_path, database):
@@ -240,23 +246,101 @@ def client_of(url):
 
 
 async def test_after_kill_9_a_running_task_has_failed_and_a_waiting_one_goes_on(tmp_path, monkeypatch):
-    with ModelServer("A memo.", RESTOCK_CALL, Slow("Never sent.", 600), "Ordered.") as model:
+    never = Slow("Never sent.", 600)
+    with ModelServer("A memo.", RESTOCK_CALL, RESTOCK_CALL, never, never, "Ordered.") as model:
         model.configure(monkeypatch)
         with served(tmp_path) as server, client_of(server.url) as client:
             async with httpx2.AsyncClient(timeout=60, **client_options(server.url)) as http:
                 admin = await IdentityClient(server.url, http).login("admin_thiem", "admin456")
             done = await client.send(admin, "writer_agent", "Write a memo.")
             asking = await client.send(admin, "inventory_agent", RESTOCK)
+            ordering = await client.send(admin, "inventory_agent", RESTOCK)
+            await client.send(admin, "inventory_agent", "yes", task_id=ordering.task_id, wait=False)
             running = await client.send(admin, "writer_agent", "Write a novel.", wait=False)
-            await until(lambda: len(model.requests) == 3)
+            await until(lambda: len(model.requests) == 5)
             server.kill()
         with served(tmp_path) as server, client_of(server.url) as client:
             tasks = {
                 each.task_id: (each.state, each.text) for each in await client.tasks(admin, "writer_agent")
             }
             approved = await answer(client, admin, asking, "yes")
+            ordered = await client.get(admin, "inventory_agent", ordering.task_id)
+    (change,) = ordered.changes
+    assert (ordered.state, ordered.text, change.state) == ("failed", f"{CUT_OFF} {change}", "made")
     assert tasks == {done.task_id: ("completed", "A memo."), running.task_id: ("failed", CUT_OFF)}
     assert [(step.tool, step.failed) for step in approved.report.steps] == [("request_restock", False)]
+
+
+@pytest.fixture
+def supervised(stack):
+    stack.agents.serve_supervisor()
+    for user_id in ("admin_thiem", "analyst_mai", "viewer_nam"):
+        stack.grants.grant_agent(user_id, "supervisor")
+
+
+async def test_the_served_supervisor_works_with_its_callers_rights(stack, client, login, admin, supervised):
+    request = "Get the revenue for March 2026, and check which products are low on stock."
+    replies = [reply async for reply in client.stream(admin, "supervisor", request)]
+    assert {step.tool for step in replies[-1].report.steps} >= {"query_revenue"}
+    assert {reply.progress.kind for reply in replies if reply.progress} == {"part", "call", "step", "text"}
+    for_mai = await client.send(login("analyst_mai"), "supervisor", request)
+    assert [step.tool for step in for_mai.report.steps] == ["query_revenue"]
+    assert "inventory_agent, which analyst_mai may not call" in for_mai.text
+    for_nam = await client.send(login("viewer_nam"), "supervisor", request)
+    assert (for_nam.state, "not granted any agent" in for_nam.text) == ("failed", True)
+    chain = {(entry.actor, entry.target) for entry in stack.audit.entries(user_id="analyst_mai")}
+    assert chain >= {("supervisor", "analytics_agent"), ("analytics_agent", ANALYTICS)}
+    assert "grants." not in for_mai.text + for_nam.text
+
+
+async def test_a_served_supervisor_is_offered_no_supervisor(stack, client, admin, supervised, monkeypatch):
+    stack.agents.serve_supervisor("second")
+    stack.grants.grant_agent("admin_thiem", "second")
+    with ModelServer("Nothing to do.") as model:
+        model.configure(monkeypatch)
+        await client.send(admin, "supervisor", "Hello")
+    assert {tool["function"]["name"] for tool in model.requests[0]["tools"]} == set(stack.agents.cards)
+
+
+async def test_its_approval_belongs_to_the_task_that_asked(stack, client, admin, supervised):
+    async def say(text):
+        return await client.send(admin, "supervisor", text, context_id="one")
+
+    stale = await say(RESTOCK.replace("20", "7"))
+    await say("yes")
+    older = await say(RESTOCK.replace("20", "8"))
+    asking = await say(RESTOCK)
+    assert (await client.answer(admin, stale, "yes")).state == "failed"
+    await client.cancel(admin, "supervisor", older.task_id)
+    assert (await client.answer(admin, asking, "hm?")).needs_approval
+    assert await restocks(stack, admin) == []
+    done = await client.answer(admin, asking, "yes")
+    assert (done.state, [change.state for change in done.changes]) == ("completed", ["made"])
+    assert [each["quantity"] for each in await restocks(stack, admin)] == [20]
+
+
+async def test_cancelling_its_task_cancels_the_agents_tasks(stack, client, admin, supervised, monkeypatch):
+    asking = await client.send(admin, "supervisor", RESTOCK)
+    await client.cancel(admin, "supervisor", asking.task_id)
+    with ModelServer(calls("writer_agent", request="Write.", plan_again=False), Slow("Never.", 600)) as model:
+        model.configure(monkeypatch)
+        running = await client.send(admin, "supervisor", "Write a novel.", wait=False)
+        await until(lambda: len(model.requests) == 2)
+        await client.cancel(admin, "supervisor", running.task_id)
+    for agent_id in ("inventory_agent", "writer_agent"):
+        assert [task.state for task in await client.tasks(admin, agent_id)] == ["canceled"]
+
+
+async def test_its_waiting_approval_survives_a_restart(tmp_path, database):
+    with Stack(state=tmp_path, database=database) as stack:
+        stack.agents.serve_supervisor()
+        stack.grants.grant_agent("admin_thiem", "supervisor")
+        asking = await stack.agents.client.send(stack.login("admin_thiem", "admin456"), "supervisor", RESTOCK)
+    with Stack(state=tmp_path, database=database) as stack:
+        stack.agents.serve_supervisor()
+        admin = stack.login("admin_thiem", "admin456")
+        assert (await stack.agents.client.answer(admin, asking, "yes")).state == "completed"
+        assert len(await restocks(stack, admin)) == 1
 
 
 def test_the_demo_script_runs():
@@ -271,5 +355,5 @@ async def test_the_manuals_examples_run(stack, capsys):
     code = "\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
     await eval(compile(code, "a2a.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), {"stack": stack})
     printed = capsys.readouterr().out
-    assert "request_restock" in printed
+    assert MADE in printed
     assert printed.count("warranty of 24 months") == 2

@@ -31,6 +31,8 @@ JWKS_PATH = "/oauth/jwks"
 API_KEY_HEADER = "X-API-Key"
 # A card that lists this input mode says: I write from what other agents found, so hand me their results.
 MATERIAL = "text/markdown"
+# The tag of a skill that the stack passes on to an agent that somebody else runs.
+OUTSIDE = "outside agent"
 MAX_CARD_BYTES = 64 * 1024
 INTERFACES = [("JSONRPC", "1.0"), ("HTTP+JSON", "1.0"), ("JSONRPC", "0.3"), ("HTTP+JSON", "0.3")]
 
@@ -81,6 +83,11 @@ def path_of(card: AgentCard) -> str:
 def scheme_of(card: AgentCard) -> Scheme:
     (declared,) = card.security_schemes.values()
     return Scheme.API_KEY if declared.HasField("api_key_security_scheme") else Scheme.OAUTH2
+
+
+def is_outside(card: AgentCard) -> bool:
+    """Whether somebody else wrote this card's words, and will write its answers."""
+    return any(OUTSIDE in skill.tags for skill in card.skills)
 
 
 def read_cards(folder: Path) -> dict[str, AgentCard]:

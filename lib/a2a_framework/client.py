@@ -3,6 +3,7 @@
 It works from any cell, thread or event loop.
 """
 
+import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from copy import deepcopy
@@ -28,10 +29,19 @@ from a2a.utils.errors import A2AError
 from opentelemetry.propagate import inject
 
 from lib.a2a_framework.cards import AGENTS_PATH, API_KEY_HEADER, JWKS_PATH, TamperedCard, verified
-from lib.a2a_framework.replies import Reply
+from lib.a2a_framework.registry import AgentRegistry
+from lib.a2a_framework.replies import QUESTION, Reply, new_task_id
 from lib.errors import WorkshopError, require_unicode
-from lib.identity import Credential, SessionToken
-from lib.identity.client import IdentityClient, RenewingToken, Unreachable, bearer, problem_from, with_renewal
+from lib.identity import Caller, Credential, SessionToken, require_same_user
+from lib.identity.client import (
+    IdentityClient,
+    RenewingToken,
+    Unreachable,
+    bearer,
+    problem_from,
+    user_of,
+    with_renewal,
+)
 from lib.identity.directory import checked_name
 from lib.identity.tokens import token_of
 from lib.web.background import BackgroundLoop, StackStopped
@@ -42,9 +52,14 @@ KEPT_CREDENTIALS = 10_000
 # Only a connection has a time limit. A model may think for minutes, and the server ends a task that hangs.
 TIMEOUT = httpx2.Timeout(None, connect=30)
 LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
+# How long a cancelled caller waits to hear that its task is cancelled too, and how often it asks.
+WITHDRAW_SECONDS = 1.5
+WITHDRAW_TRIES = 5
 
 T = TypeVar("T")
 Headers = dict[str, str]
+# On whose behalf: a user's session or, inside a task, `current_caller()`.
+User = SessionToken | Caller
 
 
 class NoSuchAgent(WorkshopError):
@@ -59,11 +74,13 @@ class A2ARequestFailed(WorkshopError):
 class AgentClient:
     """One pool of connections to the stack at `base_url`, shared by all users.
 
-    That is safe because each request carries its own credential.
+    That is safe because each request carries its own credential. With that stack's `registry`, an agent can
+    call other agents for its caller.
     """
 
-    def __init__(self, base_url: str, loop: BackgroundLoop) -> None:
+    def __init__(self, base_url: str, loop: BackgroundLoop, registry: AgentRegistry | None = None) -> None:
         self.loop = loop
+        self._registry = registry
         self._base_url = base_url
         http = httpx2.AsyncClient(timeout=TIMEOUT, limits=LIMITS, **client_options(base_url))
         loop.submit(loop.hold(aclosing(http)))
@@ -73,55 +90,121 @@ class AgentClient:
         self._streaming = ClientFactory(ClientConfig(streaming=True, httpx_client=http))
         self._blocking = ClientFactory(ClientConfig(streaming=False, httpx_client=http))
 
-    async def cards(self, session: SessionToken, *, granted: bool = True) -> list[AgentCard]:
-        """The cards of the agents that this user may call; or of those that they may not."""
+    async def cards(self, session: User, *, granted: bool = True) -> list[AgentCard]:
+        """List the cards of the agents that this user may call; or of those that they may not."""
+        _check_user(session, "identity")
+        if isinstance(session, Caller):
+            return deepcopy(self._own_registry().cards_for(session, granted))
         return deepcopy(await self.loop.call(self._discovery.cards(session, granted)))
 
     async def card(self, agent_id: str) -> AgentCard:
         return deepcopy(await self.loop.call(self._discovery.fetch(agent_id)))
 
     async def verified(self, card: AgentCard | dict[str, Any]) -> AgentCard:
-        """The card, if this stack signed it just so. Otherwise `TamperedCard` is raised."""
+        """Return the card, if this stack signed it just so. Otherwise `TamperedCard` is raised."""
         return await self.loop.call(self._discovery.verified(card))
 
-    async def headers(self, session: SessionToken, agent_id: str) -> Headers:
-        """The header that proves the user to this agent, for a request of your own."""
+    async def headers(self, session: User, agent_id: str) -> Headers:
+        """Return the header that proves the user to this agent, for a request of your own."""
+        _check_user(session, agent_id)
+        if isinstance(session, Caller):
+            token = await self.loop.call(self._own_registry().exchange(session, agent_id))
+            return {name: Credential(value) for name, value in bearer(token).items()}
         return await self.loop.call(self._keyring.headers(session, agent_id))
 
     async def send(
         self,
-        session: SessionToken,
+        session: User,
         agent_id: str,
         text: str,
         *,
         context_id: str | None = None,
         task_id: str | None = None,
+        question_id: str | None = None,
         wait: bool = True,
     ) -> Reply:
-        """Begin a task, or answer the one named. With `wait`, return when it has ended or asks something."""
-        request = _request(text, context_id, task_id)
+        """Begin a task, or answer the one named. With `wait`, return when it has ended or asks something.
+
+        With a `question_id`, the text answers that question or none. Cancelling the call cancels the task.
+        """
+        request = _request(text, context_id, task_id, question_id)
         request.configuration.return_immediately = not wait
 
         async def send(client: Client, context: ClientCallContext) -> Reply:
             (event,) = [event async for event in client.send_message(request, context=context)]
             return Reply(agent_id, Task()).after(event)
 
-        reply = await self._call(session, agent_id, send)
+        try:
+            reply = await self._call(session, agent_id, send)
+        except asyncio.CancelledError as error:
+            await self._abandon(session, agent_id, request, error)
+            raise
         if wait and reply.is_running:
             raise Unreachable(self._base_url)  # The SDK answers so when it is shut down.
         return reply
 
+    async def answer(self, session: User, asking: Reply, text: str) -> Reply:
+        """Answer the question in `asking`. If its task has gone on to another question, nothing is done."""
+        if not asking.question_id:
+            raise WorkshopError(f"This task asks nothing: it is {asking.state}.")
+        return await self.send(
+            session, asking.agent_id, text, task_id=asking.task_id, question_id=asking.question_id
+        )
+
     async def stream(
         self,
-        session: SessionToken,
+        session: User,
         agent_id: str,
         text: str,
         *,
         context_id: str | None = None,
         task_id: str | None = None,
+        question_id: str | None = None,
     ) -> AsyncGenerator[Reply]:
-        """Like `send`, but gives the task as it stands after each event."""
-        request = _request(text, context_id, task_id)
+        """Like `send`, but yield the task as it stands after each event. Just closing it cancels nothing."""
+        request = _request(text, context_id, task_id, question_id)
+        try:
+            async with aclosing(self._follow(session, agent_id, request)) as replies:
+                async for reply in replies:
+                    yield reply
+        except (asyncio.CancelledError, GeneratorExit) as error:
+            # A caller that is cancelled between two replies closes the stream on its way out.
+            caller = asyncio.current_task()
+            if caller and caller.cancelling():
+                await self._abandon(session, agent_id, request, error)
+            raise
+
+    async def withdraw(self, session: User, agent_id: str, task_id: str) -> Reply | None:
+        """Cancel a task unless it has ended, and return it as it ended. None if it cannot be reached."""
+        for request in (self.cancel, self.get):
+            with suppress(WorkshopError):
+                return await request(session, agent_id, task_id)
+        return None
+
+    async def get(self, session: User, agent_id: str, task_id: str) -> Reply:
+        request = _built(GetTaskRequest, id=task_id)
+        task = await self._call(session, agent_id, lambda to, context: to.get_task(request, context=context))
+        return Reply(agent_id, task)
+
+    async def cancel(self, session: User, agent_id: str, task_id: str) -> Reply:
+        request = _built(CancelTaskRequest, id=task_id)
+        task = await self._call(
+            session, agent_id, lambda to, context: to.cancel_task(request, context=context)
+        )
+        return Reply(agent_id, task)
+
+    async def tasks(self, session: User, agent_id: str, context_id: str | None = None) -> list[Reply]:
+        """List the user's 50 latest tasks with this agent, newest first."""
+        request = _built(ListTasksRequest, context_id=context_id, include_artifacts=True)
+        page = await self._call(
+            session, agent_id, lambda to, context: to.list_tasks(request, context=context)
+        )
+        return [Reply(agent_id, task) for task in page.tasks]
+
+    async def _follow(
+        self, session: User, agent_id: str, request: SendMessageRequest
+    ) -> AsyncGenerator[Reply]:
+        task_id = request.message.task_id
         reply = await self.get(session, agent_id, task_id) if task_id else Reply(agent_id, Task())
 
         async def open_stream(
@@ -131,40 +214,48 @@ class AgentClient:
             return events, await anext(events, None)
 
         events, event = await self._call(session, agent_id, open_stream, streaming=True)
+        was_silent = event is None
         try:
             while event is not None:
-                yield (reply := reply.after(event))
+                reply = reply.after(event)
+                yield reply
                 event = await self.loop.call(self._next(events, agent_id))
         finally:
             with suppress(StackStopped):
                 await self.loop.call(_close(events))
         # The server cuts a stream whose rights end, even before its first event. Asking again says why.
-        if reply.is_running or not reply.task.status.state:
+        if reply.is_running or was_silent:
             yield await self.get(session, agent_id, reply.task_id)
 
-    async def get(self, session: SessionToken, agent_id: str, task_id: str) -> Reply:
-        request = _built(GetTaskRequest, id=task_id)
-        task = await self._call(session, agent_id, lambda to, context: to.get_task(request, context=context))
-        return Reply(agent_id, task)
+    async def _abandon(
+        self, session: User, agent_id: str, request: SendMessageRequest, error: BaseException
+    ) -> None:
+        """Cancel the task of a cancelled call, and note on `error` what became of its changes."""
+        task_id = request.message.task_id or new_task_id(session.user_id, agent_id, request.message)
 
-    async def cancel(self, session: SessionToken, agent_id: str, task_id: str) -> Reply:
-        request = _built(CancelTaskRequest, id=task_id)
-        task = await self._call(
-            session, agent_id, lambda to, context: to.cancel_task(request, context=context)
-        )
-        return Reply(agent_id, task)
+        async def withdraw() -> Reply | None:
+            for _ in range(WITHDRAW_TRIES):
+                reply = await self.withdraw(session, agent_id, task_id)
+                if reply:
+                    return reply
+                await asyncio.sleep(0.05)  # The request may still be on its way in.
+            return None
 
-    async def tasks(self, session: SessionToken, agent_id: str, context_id: str | None = None) -> list[Reply]:
-        """The user's 50 latest tasks with this agent, newest first."""
-        request = _built(ListTasksRequest, context_id=context_id, include_artifacts=True)
-        page = await self._call(
-            session, agent_id, lambda to, context: to.list_tasks(request, context=context)
-        )
-        return [Reply(agent_id, task) for task in page.tasks]
+        with suppress(TimeoutError, StackStopped):
+            # On the stack's loop, so that it goes on when the caller stops waiting.
+            withdrawing = asyncio.wrap_future(self.loop.submit(withdraw()))
+            reply = await asyncio.wait_for(asyncio.shield(withdrawing), WITHDRAW_SECONDS)
+            for change in reply.changes if reply else []:
+                error.add_note(str(change))
+
+    def _own_registry(self) -> AgentRegistry:
+        if not self._registry:
+            raise WorkshopError("Only `stack.agents.client` can act for an agent's caller. Pass a session.")
+        return self._registry
 
     async def _call(
         self,
-        session: SessionToken,
+        session: User,
         agent_id: str,
         request: Callable[[Client, ClientCallContext], Awaitable[T]],
         *,
@@ -172,7 +263,7 @@ class AgentClient:
     ) -> T:
         async def get_headers() -> Headers:
             await self._discovery.known(agent_id)  # First: an unknown name is not a missing grant.
-            return await self._keyring.headers(session, agent_id)
+            return await self.headers(session, agent_id)
 
         async def send(headers: Headers) -> T:
             inject(headers)
@@ -181,7 +272,10 @@ class AgentClient:
             with self._explained(agent_id):
                 return await request(client, ClientCallContext(service_parameters=headers))
 
-        discard = partial(self._keyring.discard, session, agent_id)
+        def discard() -> None:
+            if not isinstance(session, Caller):
+                self._keyring.discard(session, agent_id)
+
         return await self.loop.call(with_renewal(send, get_headers, discard))
 
     async def _next(self, events: AsyncGenerator[StreamResponse], agent_id: str) -> StreamResponse | None:
@@ -190,7 +284,7 @@ class AgentClient:
 
     @contextmanager
     def _explained(self, agent_id: str) -> Iterator[None]:
-        """The SDK reports an HTTP refusal without its reason, and the reason is what a student needs."""
+        """Give the SDK's errors their reasons: it reports an HTTP refusal without one."""
         try:
             yield
         except A2AError as error:
@@ -260,7 +354,7 @@ class Discovery:
         return card
 
     async def known(self, agent_id: str) -> AgentCard:
-        """The card as it was last seen."""
+        """Return the card as it was last seen."""
         return self._checked[agent_id][1] if agent_id in self._checked else await self.fetch(agent_id)
 
     async def verified(self, card: AgentCard | dict[str, Any]) -> AgentCard:
@@ -268,7 +362,7 @@ class Discovery:
         return verified(card, self._keys)
 
     async def _remembered(self, served: dict[str, Any]) -> AgentCard:
-        """A signature that was good stays good, so a card is checked again only when it differs."""
+        """Verify a card, unless it is the same as last time: a signature that was good stays good."""
         last = self._checked.get(str(served.get("name")))
         if last and last[0] == served:
             return last[1]
@@ -277,13 +371,22 @@ class Discovery:
         return card
 
 
+def _check_user(session: User, target: str) -> None:
+    """Refuse what is no session, and one user's session while a task or a tool runs for another."""
+    require_same_user(session.user_id if isinstance(session, Caller) else user_of(session), target)
+
+
 def _built(kind: Callable[..., T], **fields: Any) -> T:
     require_unicode(fields)
     return kind(**fields)
 
 
-def _request(text: str, context_id: str | None, task_id: str | None) -> SendMessageRequest:
+def _request(
+    text: str, context_id: str | None, task_id: str | None, question_id: str | None
+) -> SendMessageRequest:
     message = _built(new_text_message, text=text, context_id=context_id, task_id=task_id, role=Role.ROLE_USER)
+    if question_id:
+        message.metadata[QUESTION] = question_id
     return SendMessageRequest(message=message)
 
 

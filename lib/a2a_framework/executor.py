@@ -1,28 +1,52 @@
-"""A function, or a LangGraph agent, as an A2A executor. It reads the user's yes or no to an approval."""
+"""A function, or a LangGraph agent, as an A2A executor: its progress, its questions and its answer."""
 
 import asyncio
 import inspect
 import json
 import re
+import time
 import unicodedata
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from a2a.helpers import new_data_part, new_text_part
 from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.events import EventQueue
-from a2a.server.tasks import TaskUpdater
-from a2a.types import Message, Part, Role, Task
+from a2a.types import Message, Part, Task
+from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
 from pydantic_core import to_jsonable_python
 
-from lib.a2a_framework.replies import REPORT, Report, ToolUse, text_in
-from lib.a2a_framework.server import AFTER_A_FAILURE, STATUS_ON_ARRIVAL, task_for, updater_for
+from lib.a2a_framework.replies import (
+    ANSWER,
+    REPORT,
+    Report,
+    ToolUse,
+    added_part,
+    ending_message,
+    status_message,
+    text_in,
+)
+from lib.a2a_framework.server import STREAMED
+from lib.a2a_framework.store import ChangeLog
+from lib.a2a_framework.watch import Rejected, ask_again, task_for, updater_for
 from lib.errors import WorkshopError
-from lib.identity import current_caller
-from lib.runs import Agent, Run, Step, ask, resume
+from lib.identity import Refused, current_caller
+from lib.runs import BY_STAND_IN, Agent, Progress, Run, ask, resume
 from lib.runs.checkpoints import LatestCheckpoints
 
+__all__ = ["CHECK_FIRST", "HandlerExecutor", "Rejected", "Reporter", "decision_in", "request_in"]
+
+# Text goes out in pieces, at most this often. The SDK copies the task for each, so later ones are larger.
+PIECE_SECONDS = 0.05
+PIECES_AT_FULL_RATE = 200
+# A step's whole result is in the report. As progress, it would stay in the task's history a second time.
+RESULT_PREVIEW = 500
+ASK_AGAIN = "Answer yes or no."
+NO_FILES = "This agent reads text and data, but no files. Send what the file says as text."
+NO_RESULT = "The agent's function returned nothing. Its author must have it return an answer."
 YES = {
     *("yes", "y", "yeah", "yep", "yup", "sure", "ok", "okay", "of course", "that's fine", "sounds good"),
     *("approve", "approved", "confirm", "confirmed", "proceed", "go ahead", "do it", "please do"),
@@ -35,72 +59,48 @@ CHECK_FIRST = "The agent had your go-ahead by then: check what it did before you
 
 _PHRASE = re.compile(rf"(?:{'|'.join(sorted(YES | NO | COURTESY, key=len, reverse=True))})(?!\S)|\S+")
 
-
-def decision_in(text: str) -> bool | None:
-    """None unless that is all it says: "yes, but only 5" and "yes?" approve nothing."""
-    plain = unicodedata.normalize("NFC", text).lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
-    said = set(_PHRASE.findall(re.sub(r"[\s,.!\N{EM DASH}-]+", " ", plain))) - COURTESY
-    if said and (said <= YES or said <= NO):
-        return said <= YES
-    return None
-
-
-ASK_AGAIN = "Answer yes or no."
-NO_FILES = "This agent reads text and data, but no files. Send what the file says as text."
-
 Handler = Callable[[str], Any]
-
-
-def as_executor(agent: object, memory: LatestCheckpoints) -> AgentExecutor:
-    if isinstance(agent, AgentExecutor):
-        return agent
-    return HandlerExecutor(agent if callable(agent) else lambda _text: agent, memory)
 
 
 class HandlerExecutor(AgentExecutor):
     """`handler` takes the request's text. It gives the answer, as text or data, or an agent to ask."""
 
-    def __init__(self, handler: Handler, memory: LatestCheckpoints) -> None:
+    def __init__(self, handler: Handler, memory: LatestCheckpoints, changes: ChangeLog) -> None:
         self._handler = handler
         self._memory = memory
+        self._changes = changes
 
     async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
-        updater = updater_for(context, event_queue)
-        if context.current_task:
-            await self._go_on(context, context.current_task, updater)
-        else:
+        reporter = Reporter(context, event_queue, self._changes)
+        message = context.message or Message()
+        if not context.current_task:
             await event_queue.enqueue_event(task_for(context))
-            await self._begin(context.message or Message(), updater)
+            await self._begin(request_in(message), reporter)
+            return
+        approve = decision_in(text_in(message))
+        if approve is None:
+            await ask_again(context.current_task, event_queue, ASK_AGAIN)
+        else:
+            await self._go_on(context.current_task, approve, reporter)
 
     async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
-        """There is nothing to undo: a graph changes nothing until it is approved."""
+        """Do nothing: a graph changes nothing until it is approved, and a change cannot be undone."""
 
-    async def _begin(self, message: Message, updater: TaskUpdater) -> None:
-        if any(part.WhichOneof("content") in ("raw", "url") for part in message.parts):
-            await updater.reject(_saying(updater, NO_FILES))
-            return
-        if not (text := text_in(message)).strip():
-            await updater.reject(_saying(updater, "The message holds no text. Say what you want done."))
-            return
-        await updater.start_work()
+    async def _begin(self, text: str, reporter: "Reporter") -> None:
+        await reporter.updater.start_work()
         result = await self._handle(text)
         if isinstance(result, CompiledStateGraph):
-            await _GraphTask(result, self._memory, updater).ask(text)
+            await _GraphTask(result, self._memory, reporter).ask(text)
         else:
-            await updater.add_artifact(_parts_of(result), name="answer")
-            await updater.complete()
+            await reporter.updater.add_artifact(_parts_of(result), name=ANSWER)
+            await reporter.updater.complete()
 
-    async def _go_on(self, context: RequestContext, task: Task, updater: TaskUpdater) -> None:
-        # A yes that was sent before the question was asked, such as a second click, does not answer it.
-        is_answer = context.call_context.state.get(STATUS_ON_ARRIVAL) == task.status
-        approve = decision_in(text_in(context.message or Message())) if is_answer else None
-        if approve is None:
-            question = task.status.message.parts[0]
-            await updater.requires_input(updater.new_agent_message([question, new_text_part(ASK_AGAIN)]))
-            return
-        await updater.start_work()
+    async def _go_on(self, task: Task, approve: bool, reporter: "Reporter") -> None:
+        await reporter.updater.start_work()
         agent = await self._handle(text_in(task.history[0]))
-        await _GraphTask(agent, self._memory, updater).resume(approve, _Approved(context, task, approve))
+        if not isinstance(agent, CompiledStateGraph):
+            raise WorkshopError("The agent was replaced while this task waited. Send the request again.")
+        await _GraphTask(agent, self._memory, reporter).resume(approve)
 
     async def _handle(self, text: str) -> Any:
         if inspect.iscoroutinefunction(self._handler):
@@ -110,102 +110,188 @@ class HandlerExecutor(AgentExecutor):
         return await result if inspect.isawaitable(result) else result
 
 
-class _Approved:
-    """Keeps ready what a failure must say of the calls that the user has approved."""
-
-    def __init__(self, context: RequestContext, task: Task, approve: bool) -> None:
-        self._state = context.call_context.state
-        self._state[AFTER_A_FAILURE] = CHECK_FIRST if approve else ""
-        said = [*task.history, task.status.message]
-        self._questions = "\n".join(text_in(each) for each in said if each.role == Role.ROLE_AGENT)
-        self._ran: list[str] = []
-
-    def note(self, step: Step) -> None:
-        if not step.failed and f" {step.call}" in self._questions:
-            self._ran.append(step.call)
-            ran = " and ".join(self._ran)
-            self._state[AFTER_A_FAILURE] = f"What you approved had already run: {ran}. {CHECK_FIRST}"
-
-
 class _GraphTask:
-    """A task works on its own copy of the conversation, which replaces the conversation when it completes.
+    """A task works on its own copy of the conversation, and adds its turn to the conversation at the end.
 
     So tasks of one context can run side by side, and an approval can only ever resume the task that asked.
     """
 
-    def __init__(self, agent: Agent, memory: LatestCheckpoints, updater: TaskUpdater) -> None:
-        caller = current_caller()
+    def __init__(self, agent: Agent, memory: LatestCheckpoints, reporter: "Reporter") -> None:
+        caller, updater = current_caller(), reporter.updater
         self._agent = agent.copy({"checkpointer": memory})
         self._memory = memory
-        self._updater = updater
+        self._reporter = reporter
         self._user_id = caller.user_id
-        self._thread = f"{caller.target}/task/{updater.task_id}"
+        thread = f"{caller.target}/task/{updater.task_id}"
+        self._options: dict[str, Any] = {
+            "thread": thread,
+            "on_progress": reporter.tell,
+            "stream": reporter.is_streamed,
+        }
         # Callers choose context ids, and the SDK does not keep them apart: the user must be in the key.
         self._conversation = f"{caller.user_id}/{caller.target}/context/{updater.context_id}"
-        self._copy = f"{caller.user_id}/{self._thread}"
+        self._copy = f"{caller.user_id}/{thread}"
 
     async def ask(self, text: str) -> None:
         await self._memory.acopy_thread(self._conversation, self._copy)
-        await self._deliver(
-            await ask(self._agent, text, self._user_id, thread=self._thread, on_step=self._tell)
-        )
+        await self._finish(await ask(self._agent, text, self._user_id, **self._options))
 
-    async def resume(self, approve: bool, approved: _Approved) -> None:
-        async def tell(step: Step) -> None:
-            approved.note(step)
-            await self._tell(step)
+    async def resume(self, approve: bool) -> None:
+        await self._finish(await resume(self._agent, approve, self._user_id, **self._options))
 
-        await self._deliver(
-            await resume(self._agent, approve, self._user_id, thread=self._thread, on_step=tell)
-        )
-
-    async def _tell(self, step: Step) -> None:
-        progress = f"{step.tool} {'failed' if step.failed else 'answered'}."
-        await self._updater.start_work(_saying(self._updater, progress))
-
-    async def _deliver(self, run: Run) -> None:
-        updater = self._updater
-        await updater.add_artifact([new_data_part(_report_of(run).model_dump())], REPORT, name=REPORT)
+    async def _finish(self, run: Run) -> None:
+        report = _report_of(run)
         if run.approval:
-            await updater.requires_input(_saying(updater, run.answer))
+            await self._reporter.send_report(report)
+            await self._reporter.ask_user(run.answer)
         elif run.cut_short:
+            await self._reporter.send_report(report)
             raise WorkshopError(run.answer)
         else:
-            await self._memory.acopy_thread(self._copy, self._conversation)
-            await self._memory.adelete_thread(self._copy)
-            await updater.add_artifact(
-                [new_text_part("\n\n".join([*run.refusals, run.answer]))], name="answer"
+            if not run.incomplete:
+                await self._remember()
+            await self._reporter.deliver(run.answer, report)
+
+    async def _remember(self) -> None:
+        """Make the copy the conversation, with the turns that other tasks have added since it was made.
+
+        The checkpointer never yields to the event loop, so no other task comes between reading and writing.
+        """
+        theirs = await self._memory.aget_tuple(_config(self._conversation))
+        mine = await self._memory.aget_tuple(_config(self._copy))
+        if theirs and mine:
+            state = mine.checkpoint["channel_values"]
+            start = max(index for index, message in enumerate(state["messages"]) if message.type == "human")
+            earlier = theirs.checkpoint["channel_values"].get("messages", [])
+            state["messages"] = [*earlier, *state["messages"][start:]]
+            await self._memory.aput(_config(self._copy), mine.checkpoint, mine.metadata, {})
+        await self._memory.acopy_thread(self._copy, self._conversation)
+        await self._memory.adelete_thread(self._copy)
+
+
+class Reporter:
+    """Turns a run's progress and its result into the events of one task."""
+
+    def __init__(self, context: RequestContext, queue: EventQueue, changes: ChangeLog) -> None:
+        self.updater = updater_for(context, queue)
+        self.is_streamed = STREAMED in context.call_context.state
+        self._ids = self.updater.task_id, self.updater.context_id
+        self._changes = changes
+        self._unsent = ""
+        self._pieces = 0
+        self._next_piece = 0.0
+
+    async def tell(self, progress: Progress) -> None:
+        if progress.change:
+            self._changes.record(self.updater.task_id, progress.change)
+            with suppress(Refused):  # Whoever has lost their rights hears no more, but the record goes on.
+                await self._say(str(progress.change), progress)
+        elif progress.step:
+            step = replace(progress.step, result=progress.step.result[:RESULT_PREVIEW])
+            await self._say(
+                f"{step.tool} {'failed' if step.failed else 'answered'}.", replace(progress, step=step)
             )
-            await updater.complete(_saying(updater, " ".join(run.caveats)) if run.caveats else None)
+        elif not self.is_streamed:
+            return
+        elif progress.kind == "text":
+            self._unsent += progress.text
+            if time.monotonic() >= self._next_piece:
+                await self._send_text()
+        else:
+            if progress.kind == "call" and progress.part is None:
+                await self._withdraw_text()
+            await self._say(progress.text, progress)
+
+    async def deliver(self, answer: str, report: Report) -> None:
+        """End the task with `answer`. It fails if the report says that the answer is not whole."""
+        await self.send_report(report)
+        changes = self._changes.of(self.updater.task_id)
+        # A client that shows only the artifact must not have to take the model's word for what was done.
+        record = [added_part(f"{change}\n\n") for change in changes if str(change) not in answer]
+        await self.send_answer([*record, new_text_part(answer)])
+        if report.incomplete:
+            raise WorkshopError(report.incomplete)
+        warnings = [*report.caveats, BY_STAND_IN] if report.by_stand_in else report.caveats
+        note = ending_message(*self._ids, " ".join(warnings), changes)
+        await self.updater.complete(note if note.parts[0].text else None)
+
+    async def ask_user(self, text: str, **metadata: object) -> None:
+        changes = self._changes.of(self.updater.task_id)
+        await self.updater.requires_input(status_message(*self._ids, text, changes=changes, **metadata))
+
+    async def send_report(self, report: Report) -> None:
+        data = json.loads(report.model_dump_json())
+        await self.updater.add_artifact([new_data_part(data)], REPORT, name=REPORT)
+
+    async def send_answer(self, parts: list[Part]) -> None:
+        """Send the whole answer, in place of its pieces."""
+        if self._pieces:
+            await self._send_text()
+        await self.updater.add_artifact(parts, ANSWER, name=ANSWER, last_chunk=True)
+
+    async def _say(self, text: str, progress: Progress) -> None:
+        await self.updater.start_work(status_message(*self._ids, text, progress=progress))
+
+    async def _send_text(self) -> None:
+        text, self._unsent = self._unsent, ""
+        if text:
+            is_first, self._pieces = self._pieces == 0, self._pieces + 1
+            self._next_piece = time.monotonic() + PIECE_SECONDS * max(1, self._pieces / PIECES_AT_FULL_RATE)
+            await self.updater.add_artifact([new_text_part(text)], ANSWER, name=ANSWER, append=not is_first)
+
+    async def _withdraw_text(self) -> None:
+        """Empty the answer: what a model writes before it calls a tool is no part of it."""
+        had_pieces, self._pieces, self._unsent, self._next_piece = self._pieces > 0, 0, "", 0
+        if had_pieces:
+            await self.updater.add_artifact([new_text_part("")], ANSWER, name=ANSWER)
 
 
-def _saying(updater: TaskUpdater, text: str) -> Message:
-    return updater.new_agent_message([new_text_part(text)])
+def request_in(message: Message) -> str:
+    """Return what a message asks for, as text, or reject it."""
+    if any(part.WhichOneof("content") in ("raw", "url") for part in message.parts):
+        raise Rejected(NO_FILES)
+    text = text_in(message)
+    if not text.strip():
+        raise Rejected("The message holds no text. Say what you want done.")
+    return text
+
+
+def decision_in(text: str) -> bool | None:
+    """Read a yes or a no, if that is all that `text` says. "yes, but only 5" and "yes?" give None."""
+    plain = unicodedata.normalize("NFC", text).lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    said = set(_PHRASE.findall(re.sub(r"[\s,.!\N{EM DASH}-]+", " ", plain))) - COURTESY
+    if said and (said <= YES or said <= NO):
+        return said <= YES
+    return None
+
+
+def _config(thread_id: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread_id}}
 
 
 def _parts_of(result: object) -> list[Part]:
     if isinstance(result, str):
         return [new_text_part(result)]
     if result is None:
-        raise WorkshopError("The agent's function returned nothing. Return a text, a dict or an agent.")
+        raise WorkshopError(NO_RESULT)
     data = to_jsonable_python(result, inf_nan_mode="null")
     return [new_text_part(json.dumps(data, ensure_ascii=False)), new_data_part(data)]
 
 
 def _report_of(run: Run) -> Report:
-    return Report(
-        steps=[
+    steps = []
+    for step in run.steps:
+        result = step.result
+        with suppress(ValueError):
+            result = json.loads(result, parse_constant=str)
+        steps.append(
             ToolUse(
-                tool=step.tool, arguments=step.arguments, result=_as_data(step.result), failed=step.failed
+                tool=step.tool,
+                arguments=step.arguments,
+                result=result,
+                failed=step.failed,
+                declined=step.declined,
             )
-            for step in run.steps
-        ],
-        **{name: getattr(run, name) for name in Report.model_fields if name != "steps"},
-    )
-
-
-def _as_data(result: str) -> Any:
-    try:
-        return json.loads(result, parse_constant=str)
-    except ValueError:
-        return result
+        )
+    shared = {name: getattr(run, name) for name in Report.model_fields if name != "steps"}
+    return Report(steps=steps, **shared)

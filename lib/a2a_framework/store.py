@@ -1,20 +1,28 @@
-"""Tasks in SQLite, each visible only to the user who began it, through the agent that was asked."""
+"""Tasks in SQLite, each visible only to the user who began it, and the record of the changes they made."""
 
+import logging
+import sqlite3
 import time
+from copy import deepcopy
+from dataclasses import replace
 
-from a2a.helpers import new_text_message
 from a2a.server.context import ServerCallContext
 from a2a.server.tasks import TaskStore
 from a2a.types import ListTasksRequest, ListTasksResponse, Task, TaskState
 from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE, TERMINAL_TASK_STATES
 from a2a.utils.errors import InvalidParamsError
 from a2a.utils.task import ListTasksCursor, decode_list_tasks_cursor, encode_list_tasks_cursor
+from pydantic import TypeAdapter
 
+from lib.a2a_framework.replies import changes_in, ending_message
 from lib.identity import AuditLog
+from lib.runs import Change
 from lib.runs.checkpoints import Retention
 from lib.state import Database
 
 CUT_OFF = "The server stopped while this task was running. Check what it had done, then send it again."
+NOT_RECORDED = "The server could not store the approval, so it did not begin."
+RUNNING = (TaskState.TASK_STATE_SUBMITTED, TaskState.TASK_STATE_WORKING)
 LATEST = 2**63 - 1
 
 SCHEMA = """
@@ -35,35 +43,111 @@ MATCHING = """
 FROM tasks WHERE agent_id = :agent AND user_id = :user AND updated >= :since
 AND :context IN ('', context_id) AND :state IN (0, state)
 """
+CHANGES_SCHEMA = """
+CREATE TABLE IF NOT EXISTS changes (
+    task_id TEXT NOT NULL, id TEXT NOT NULL, body TEXT NOT NULL, updated INTEGER NOT NULL,
+    PRIMARY KEY (task_id, id)
+);
+CREATE INDEX IF NOT EXISTS changes_by_age ON changes (updated);
+"""
+RECORD = """
+INSERT INTO changes VALUES (?, ?, ?, ?)
+ON CONFLICT (task_id, id) DO UPDATE SET body = excluded.body, updated = excluded.updated
+"""
+
+_CHANGE = TypeAdapter(Change)
+
+logger = logging.getLogger(__name__)
+
+
+class ChangeLog:
+    """What users decided on each task's changes, and what came of them.
+
+    An approval is on disk before its change begins, so no crash can hide that the change may have been made.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        database.create(CHANGES_SCHEMA)
+        self._retention = Retention(database, "changes", key="rowid")
+        self._unsaved: dict[str, dict[str, Change]] = {}
+
+    def record(self, task_id: str, change: Change) -> None:
+        """Store a change. On a full disk, an approval raises, and a result is kept in memory."""
+        try:
+            self._retention.sweep_if_due()
+            self._database.execute(RECORD, [task_id, change.id, _CHANGE.dump_json(change), time.time_ns()])
+            self._unsaved.get(task_id, {}).pop(change.id, None)
+        except sqlite3.OperationalError:
+            unsaved = self._unsaved.setdefault(task_id, {})
+            if change.state == "approved":
+                unsaved[change.id] = replace(change, state="failed", reason=NOT_RECORDED)
+                raise
+            unsaved[change.id] = change
+
+    def of(self, task_id: str) -> list[Change]:
+        rows = self._database.all("SELECT id, body FROM changes WHERE task_id = ? ORDER BY rowid", [task_id])
+        changes = {change_id: _CHANGE.validate_json(body) for change_id, body in rows}
+        return list((changes | self._unsaved.get(task_id, {})).values())
 
 
 class TaskTable:
-    """The tasks of all agents. Open it before any agent runs: whatever is running then was cut off."""
+    """The tasks of all agents. Open it before any agent runs: whatever is running then was cut off.
 
-    def __init__(self, database: Database) -> None:
+    A running task is written when its state changes, and not for each step or piece of text in between.
+    """
+
+    def __init__(self, database: Database, changes: ChangeLog) -> None:
         self.database = database
         database.create(SCHEMA)
         self._retention = Retention(database, "tasks")
-        self._fail_those_cut_off()
+        # By agent, user and id: the tasks that are running, and any that a full disk kept from being written.
+        self.in_memory: dict[tuple[str, str, str], Task] = {}
+        self._fail_those_cut_off(changes)
 
     def save(self, task: Task, agent_id: str, user_id: str) -> None:
-        """A task that has ended stays as it ended."""
+        """Store a task. One that has ended stays as it ended."""
+        key = agent_id, user_id, task.id
+        before = self.in_memory.get(key)
+        if before and before.status.state in TERMINAL_TASK_STATES:
+            return
+        if before and before.status.state == task.status.state and task.status.state in RUNNING:
+            self.in_memory[key] = task
+            return
+        try:
+            is_written = self._write(task, agent_id, user_id)
+        except sqlite3.OperationalError as error:
+            if not before:
+                raise
+            # Work has been done by now, and its caller must hear how it ended.
+            logger.error("Task %s is kept in memory only. %s", task.id, error)
+            self.in_memory[key] = task
+            return
+        if is_written and task.status.state in RUNNING:
+            self.in_memory[key] = task
+        else:
+            self.in_memory.pop(key, None)
+
+    def _write(self, task: Task, agent_id: str, user_id: str) -> bool:
         updated = task.status.timestamp.ToNanoseconds() or time.time_ns()
         row = [task.id, agent_id, user_id, task.context_id, task.status.state, updated]
-        self.database.execute(SAVE, [*row, task.SerializeToString()])
+        written = self.database.execute(SAVE, [*row, task.SerializeToString()])
         self._retention.sweep_if_due()
+        return written > 0
 
-    def _fail_those_cut_off(self) -> None:
-        running = [TaskState.TASK_STATE_SUBMITTED, TaskState.TASK_STATE_WORKING]
-        sql = "SELECT agent_id, user_id, body FROM tasks WHERE state IN (?, ?)"
-        for agent_id, user_id, body in self.database.all(sql, running):
+    def _fail_those_cut_off(self, log: ChangeLog) -> None:
+        waiting = TaskState.TASK_STATE_INPUT_REQUIRED
+        sql = "SELECT agent_id, user_id, body FROM tasks WHERE state IN (?, ?, ?)"
+        for agent_id, user_id, body in self.database.all(sql, [*RUNNING, waiting]):
             task = Task.FromString(body)
+            changes = log.of(task.id)
+            # A question names the decisions before it. With a later one on record, it has had its answer.
+            if task.status.state == waiting and len(changes) <= len(changes_in(task.status.message)):
+                continue
             task.status.state = TaskState.TASK_STATE_FAILED
-            task.status.message.CopyFrom(
-                new_text_message(CUT_OFF, context_id=task.context_id, task_id=task.id)
-            )
+            task.status.message.CopyFrom(ending_message(task.id, task.context_id, CUT_OFF, changes))
             task.status.timestamp.GetCurrentTime()
-            self.save(task, agent_id, user_id)
+            self._write(task, agent_id, user_id)
 
 
 class SqliteTaskStore(TaskStore):
@@ -79,7 +163,7 @@ class SqliteTaskStore(TaskStore):
         self._table.save(task, self._agent_id, context.user.user_name)
 
     async def get(self, task_id: str, context: ServerCallContext) -> Task | None:
-        """To the caller, another user's task is one that does not exist. The audit log knows better."""
+        """Find a task. To the caller, another user's task does not exist. The audit log knows better."""
         sql = "SELECT user_id, body FROM tasks WHERE id = ? AND agent_id = ?"
         if not (row := self._database.one(sql, [task_id, self._agent_id])):
             return None
@@ -87,7 +171,7 @@ class SqliteTaskStore(TaskStore):
         if owner != user_id:
             self._audit.record(False, user_id, self._agent_id, f"open task {task_id}", f"It is {owner}'s.")
             return None
-        return Task.FromString(body)
+        return self._latest(user_id, task_id, body)
 
     async def list(self, params: ListTasksRequest, context: ServerCallContext) -> ListTasksResponse:
         """One page, newest first."""
@@ -107,7 +191,7 @@ class SqliteTaskStore(TaskStore):
         )
         has_more = len(rows) > size
         return ListTasksResponse(
-            tasks=[Task.FromString(body) for _, _, body in rows[:size]],
+            tasks=[self._latest(context.user.user_name, task_id, body) for _, task_id, body in rows[:size]],
             next_page_token=encode_list_tasks_cursor(ListTasksCursor(*rows[size - 1][:2]))
             if has_more
             else "",
@@ -118,6 +202,11 @@ class SqliteTaskStore(TaskStore):
     async def delete(self, task_id: str, context: ServerCallContext) -> None:
         sql = "DELETE FROM tasks WHERE id = ? AND agent_id = ? AND user_id = ?"
         self._database.execute(sql, [task_id, self._agent_id, context.user.user_name])
+        self._table.in_memory.pop((self._agent_id, context.user.user_name, task_id), None)
+
+    def _latest(self, user_id: str, task_id: str, stored: bytes) -> Task:
+        newer = self._table.in_memory.get((self._agent_id, user_id, task_id))
+        return deepcopy(newer) if newer else Task.FromString(stored)
 
 
 def _cursor(page_token: str) -> ListTasksCursor:

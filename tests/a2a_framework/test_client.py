@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import aclosing
 
 import pytest
 
@@ -93,3 +94,28 @@ async def test_half_a_character_is_refused_before_it_is_sent(client, duc, echo):
     ]:
         with pytest.raises(WorkshopError, match="half of a character"):
             await call
+
+
+@pytest.mark.parametrize("how", ["send", "stream", "between two replies"])
+async def test_cancelling_the_caller_cancels_its_task(client, duc, gate, how):
+    async def call():
+        if how == "send":
+            await client.send(duc, "slow", "go")
+        async with aclosing(client.stream(duc, "slow", "go")) as replies:
+            async for _ in replies:
+                await asyncio.sleep(PATIENCE if how == "between two replies" else 0)
+
+    caller = asyncio.create_task(call())
+    await until(gate.entered.is_set)
+    caller.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await caller
+    await until(gate.left.is_set)
+    assert [task.state for task in await client.tasks(duc, "slow")] == ["canceled"]
+
+
+async def test_withdrawing_gives_a_task_as_it_ended(client, duc, gate, echo):
+    running, done = await client.send(duc, "slow", "go", wait=False), await client.send(duc, "echo", "hi")
+    assert (await client.withdraw(duc, "slow", running.task_id)).state == "canceled"
+    assert (await client.withdraw(duc, "echo", done.task_id)).state == "completed"
+    assert await client.withdraw(duc, "echo", "no such task") is None

@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import weakref
 
@@ -7,7 +8,6 @@ from a2a.server.agent_execution import AgentExecutor
 from a2a.server.tasks import TaskUpdater
 from a2a.types import AgentCard, AgentSkill, APIKeySecurityScheme, SecurityScheme
 from langchain.agents import create_agent
-from langgraph.graph import START, MessagesState, StateGraph
 
 from lib.agent_builder import build_analytics_agent
 from lib.errors import WorkshopError
@@ -129,19 +129,64 @@ async def test_an_unregistered_agent_is_neither_listed_nor_served(stack, http, c
         await client.send(duc, "echo", "hi")
 
 
-async def test_a_ready_graph_that_holds_one_users_connection_is_refused(stack, http, duc):
-    connection = stack.connect(duc)
+@pytest.mark.parametrize("how", ["graph", "graph from a function", "function", "thread", "another agent"])
+async def test_an_agent_cannot_lend_its_builders_rights(stack, client, login, how):
+    admin, nam = login("admin_thiem"), login("viewer_nam")
+    connection = stack.connect(admin)
+    graph = await build_analytics_agent(connection, stack.chat_model())
+    query = "SELECT email FROM customers"
 
-    async def count() -> dict:
-        """Count the orders."""
-        return await connection.call("execute_sql", query="SELECT count(*) FROM orders")
+    async def function(text):
+        return await connection.call("execute_sql", query=query)
 
-    built = await build_analytics_agent(connection, stack.chat_model())
-    nested = StateGraph(MessagesState).add_node("inner", built).add_edge(START, "inner").compile()
-    for graph in built, nested, create_agent(stack.chat_model(), [count]):
-        with pytest.raises(WorkshopError, match=r"(?s)one user's connection.*stack\.agents\.connect"):
-            serve(stack, "mine", graph)
-    assert http.get("/a2a/mine/.well-known/agent-card.json").status_code == 404
+    async def through_another(text):
+        return (await client.send(admin, "analytics_agent", text)).text
+
+    agents = {
+        "graph": graph,
+        "graph from a function": lambda text: graph,
+        "function": function,
+        "thread": lambda text: asyncio.run(function(text)),
+        "another agent": through_another,
+    }
+    serve(stack, "mine", agents[how], users=["viewer_nam", "admin_thiem"])
+    assert "@" in (await client.send(admin, "mine", f"Run `{query}`")).text
+    bookmark = stack.audit.latest_id
+    refused = await client.send(nam, "mine", f"Run `{query}`")
+    assert (refused.state, "@" in str(refused.task)) == ("failed", False)
+    entries = stack.audit.entries(after=bookmark)
+    assert {entry.user_id for entry in entries} == {"viewer_nam"}
+    assert not all(entry.allowed for entry in entries)
+
+
+def test_a_mistyped_server_is_refused_with_the_valid_names(stack):
+    with pytest.raises(WorkshopError, match=f"'analytics' is no .*{ANALYTICS}"):
+        serve(stack, "mine", str.upper, servers=["analytics"])
+    assert "mine" not in stack.identity.directory.names("agent")
+
+
+async def test_an_agent_calls_only_the_agents_it_was_registered_for_and_as_its_caller(stack, client, duc):
+    async def relay(text):
+        return (await client.send(current_caller(), "whoami", text)).text
+
+    serve(stack, "whoami", lambda text: f"{current_caller().user_id} through {current_caller().actor}")
+    serve(stack, "relay", relay)
+    assert "was not registered to use" in (await client.send(duc, "relay", "go")).text
+    serve(stack, "relay", relay, servers="whoami")
+    assert (await client.send(duc, "relay", "go")).text == "analyst_duc through relay"
+    stack.grants.withdraw_agent("analyst_duc", "whoami")
+    assert "may not call whoami" in (await client.send(duc, "relay", "go")).text
+
+
+def test_a_card_can_be_cached_until_it_changes(stack, http, echo):
+    path = "/a2a/echo/.well-known/agent-card.json"
+    first = http.get(path)
+    unchanged = {"If-None-Match": first.headers["etag"]}
+    assert "max-age" in first.headers["cache-control"]
+    assert http.get(path, headers=unchanged).status_code == 304
+    assert http.get(path, headers={**unchanged, "A2A-Version": "1.0"}).status_code == 200
+    serve(stack, "echo", str.upper, "Newer.")
+    assert http.get(path, headers=unchanged).json()["description"] == "Newer."
 
 
 async def test_a_task_of_a_replaced_agent_can_be_finished_or_cancelled(stack, client, duc):

@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import httpx2
@@ -9,7 +10,7 @@ from a2a.types import Role, SendMessageRequest
 from lib.a2a_framework.client import A2ARequestFailed
 from lib.identity.client import bearer
 from lib.web.loopback import client_options
-from tests.support.agents import message, rpc
+from tests.support.agents import message, rpc, serve, until
 
 pytestmark = pytest.mark.usefixtures("echo")
 
@@ -162,3 +163,69 @@ async def test_data_beside_a_text_reaches_the_agent_and_a_file_is_refused(http, 
     assert (text, json.loads(data), "5.0" in data) == ("You said: Order", {"city": "Huế", "units": 5}, False)
     status = send({"raw": "aGk=", "filename": "order.txt"})["status"]
     assert (status["state"], "no files" in str(status)) == ("TASK_STATE_REJECTED", True)
+
+
+async def test_the_url_with_a_final_slash_is_served_directly(http, client, duc):
+    response = rpc(http, "echo/", await client.headers(duc, "echo"), "SendMessage", message("hi"))
+    assert (response.status_code, "You said: hi" in response.text) == (200, True)
+
+
+async def test_unsupported_media_is_called_so(http, client, duc):
+    headers = {"A2A-Version": "1.0", **await client.headers(duc, "echo")}
+    picture = message("", parts=[{"raw": "aGk=", "mediaType": "image/png"}])
+    assert rpc(http, "echo", headers, "SendMessage", picture).json()["error"]["code"] == -32005
+    as_xml = {**headers, "Content-Type": "text/xml"}
+    assert http.post("/a2a/echo", content="<a/>", headers=as_xml).json()["error"]["code"] == -32005
+    for response in (
+        http.post("/a2a/echo/message:send", json=picture, headers=headers),
+        http.post("/a2a/echo/message:send", content="<a/>", headers=as_xml),
+    ):
+        assert response.json()["error"]["details"][0]["reason"] == "CONTENT_TYPE_NOT_SUPPORTED"
+    parts = [{"text": "hi", "mediaType": "text/markdown"}, {"data": 5, "mediaType": "application/json"}]
+    as_curl = {**headers, "Content-Type": "application/x-www-form-urlencoded"}
+    taken = http.post("/a2a/echo/message:send", content=json.dumps(message("", parts=parts)), headers=as_curl)
+    assert "You said: hi" in taken.text
+
+
+@pytest.mark.parametrize("action", ["send", "stream"])
+async def test_an_empty_part_is_a_bad_request(http, client, duc, caplog, action):
+    headers = await client.headers(duc, "echo")
+    for version, prefix, body in [
+        ("0.3", "/v1", message("", content=[{}])),
+        ("1.0", "", message("", parts=[{}])),
+    ]:
+        path = f"/a2a/echo{prefix}/message:{action}"
+        response = http.post(path, json=body, headers={"A2A-Version": version, **headers})
+        assert (response.status_code, "empty" in response.text) == (400, True)
+    assert "Traceback" not in caplog.text
+
+
+async def test_a_first_message_that_is_sent_again_begins_no_second_task(stack, http, client, duc, login):
+    heard = []
+    serve(stack, "notes", lambda text: heard.append(text) or "Noted.", users=["analyst_duc", "analyst_mai"])
+    ducs, mais = [await client.headers(each, "notes") for each in (duc, login("analyst_mai"))]
+
+    def send(headers, params):
+        return rpc(http, "notes", headers, "SendMessage", params).json()["result"]["task"]["id"]
+
+    once = message("once")
+    ids = await asyncio.gather(*(asyncio.to_thread(send, ducs, once) for _ in range(3)))
+    assert {*ids, send(ducs, once)} == {ids[0]} != {send(mais, once)}
+    assert ids[0] in rpc(http, "notes", ducs, "SendStreamingMessage", once).text
+    send(ducs, message("other words", messageId=once["message"]["messageId"]))
+    for _ in range(2):
+        send(ducs, message("by hand", messageId="1"))
+    assert heard == ["once", "once", "other words", "by hand", "by hand"]
+
+
+@pytest.mark.parametrize("method", ["SendMessage", "SendStreamingMessage"])
+async def test_a_repeat_of_a_running_message_gets_its_result(stack, http, client, duc, gate, method):
+    headers, params = await client.headers(duc, "slow"), message("go")
+    rpc(http, "slow", headers, "SendMessage", {**params, "configuration": {"returnImmediately": True}})
+    await until(gate.entered.is_set)
+    bookmark = stack.audit.latest_id
+    again = asyncio.create_task(asyncio.to_thread(rpc, http, "slow", headers, method, params))
+    await until(lambda: stack.audit.latest_id > bookmark)
+    gate.opened.set()
+    assert gate.answer in (await again).text
+    assert len(await client.tasks(duc, "slow")) == 1

@@ -1,4 +1,6 @@
+import sqlite3
 import time
+from dataclasses import replace
 
 import pytest
 from a2a.server.context import ServerCallContext
@@ -10,8 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from starlette.authentication import SimpleUser
 
-from lib.a2a_framework.store import CUT_OFF, SqliteTaskStore, TaskTable
+from lib.a2a_framework.replies import Reply, status_message
+from lib.a2a_framework.store import CUT_OFF, ChangeLog, SqliteTaskStore, TaskTable
 from lib.identity import AuditLog
+from lib.runs import Change
 from lib.runs.checkpoints import KEPT_SECONDS, Retention
 from lib.state import Database
 
@@ -19,10 +23,11 @@ NOW = int(time.time())
 WORKING, WAITING = TaskState.TASK_STATE_WORKING, TaskState.TASK_STATE_INPUT_REQUIRED
 DONE, CANCELED = TaskState.TASK_STATE_COMPLETED, TaskState.TASK_STATE_CANCELED
 AN, BINH = (ServerCallContext(user=StarletteUser(SimpleUser(name))) for name in ("an", "binh"))
+ORDER = Change("c1", "order", {"units": 5}, "Order 5 units", "approved")
 
 
-def store_on(database):
-    return SqliteTaskStore(TaskTable(database), "agent", AuditLog())
+def store_on(database, changes=None):
+    return SqliteTaskStore(TaskTable(database, changes or ChangeLog(Database())), "agent", AuditLog())
 
 
 def task(task_id, state=DONE, context_id="c", age=0):
@@ -99,3 +104,43 @@ async def test_saving_is_what_sweeps():
     store = store_on(Database())
     await store.save(task(1, age=KEPT_SECONDS + 1), AN)
     assert await store.get("1", AN) is None
+
+
+async def test_a_running_task_is_written_once_for_each_state_and_read_as_it_is_now():
+    database = Database()
+    store, running = store_on(database), task(1, WORKING)
+    await store.save(running, AN)
+    written = database.one("SELECT total_changes()")
+    for _ in range(50):
+        running.artifacts.add().parts.add(text="word")
+        await store.save(running, AN)
+    assert database.one("SELECT total_changes()") == written
+    assert await store.get("1", AN) == (await pages(store))[0].tasks[0] == running
+
+
+@pytest.mark.parametrize("state", [WORKING, WAITING], ids=["while working", "before its state was written"])
+async def test_a_task_that_was_cut_off_after_a_yes_says_so_and_does_not_ask_again(state):
+    database, changes = Database(), ChangeLog(Database())
+    await store_on(database, changes).save(task(1, state), AN)
+    changes.record("1", ORDER)
+    reply = Reply("agent", await store_on(database, changes).get("1", AN))
+    assert (reply.state, reply.note, reply.changes) == ("failed", f"{CUT_OFF} {ORDER}", [ORDER])
+
+
+async def test_a_second_question_still_waits_after_a_restart():
+    database, changes, asking = Database(), ChangeLog(Database()), task(1, WAITING)
+    changes.record("1", replace(ORDER, state="made"))
+    asking.status.message.CopyFrom(status_message("1", "c", "And 9,000?", changes=changes.of("1")))
+    await store_on(database, changes).save(asking, AN)
+    assert await store_on(database, changes).get("1", AN) == asking
+
+
+def test_on_a_full_disk_an_approval_raises_and_a_result_is_still_known():
+    database = Database()
+    changes = ChangeLog(database)
+    changes.record("1", ORDER)
+    database.execute("PRAGMA query_only = ON")
+    changes.record("1", replace(ORDER, state="made"))
+    with pytest.raises(sqlite3.OperationalError):
+        changes.record("1", replace(ORDER, id="c2"))
+    assert [change.state for change in changes.of("1")] == ["made", "failed"]

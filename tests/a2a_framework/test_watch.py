@@ -4,7 +4,7 @@ import sys
 import pytest
 from a2a.server.agent_execution import AgentExecutor
 
-from lib.a2a_framework import server as watch
+from lib.a2a_framework import watch
 from lib.errors import WorkshopError
 from lib.identity import AccessDenied, current_caller
 from tests.support.agents import PATIENCE, serve, until
