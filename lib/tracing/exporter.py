@@ -5,9 +5,12 @@ import json
 import logging
 import re
 import threading
+import time
+from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
 from functools import cache
 
 import httpx2
@@ -39,7 +42,12 @@ _HEX_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
 TRACES_PATH = "/api/public/otel/v1/traces"
 TIMEOUT_SECONDS = 5
 PROBE_SECONDS = 1
-SILENT = "does not answer. Check LANGFUSE_HOST"
+# The statuses after which OTLP asks a client to wait and send again.
+RETRYABLE = (429, 502, 503, 504)
+LONGEST_BACK_OFF_SECONDS = 60
+MAX_WAITING_BYTES = 32 * 2**20
+SILENT = "does not answer. Check LANGFUSE_HOST. The lab goes on without traces"
+BUSY = "is busy or limits the rate for longer than we can wait. Some spans are dropped"
 HEADERS = {
     "Content-Type": "application/x-protobuf",
     "Content-Encoding": "gzip",
@@ -134,7 +142,12 @@ class Exporter(SpanExporter):
         return self._sender.destination if self._sender else None
 
     def send_to(self, destination: Destination | None) -> None:
+        self.shutdown()
         self._sender = _Sender(destination) if destination else None
+
+    def shutdown(self) -> None:
+        if self._sender:
+            self._sender.close()
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         sender = self._sender
@@ -142,25 +155,70 @@ class Exporter(SpanExporter):
 
 
 class _Sender:
-    """Sends to one destination, once it has answered. A background thread finds out whether it does."""
+    """Sends to one destination, once it has answered. A background thread finds out whether it does.
+
+    While the host asks for a wait, exports queue up, and a timer sends them afterwards.
+    """
 
     def __init__(self, destination: Destination) -> None:
         self.destination = destination
         self._answers = False
         self._probe_seconds = PROBE_SECONDS
         self._secrets = {destination.secret_key}
+        self._lock = threading.Lock()
+        self._waiting: deque[bytes] = deque()
+        self._back_off = 1.0
+        self._not_before = 0.0
+        self._timer: threading.Timer | None = None
         self._probe_in_background()
 
     def send(self, spans: Sequence[ReadableSpan]) -> bool:
         self._probing.join(self._probe_seconds)
         self._probe_seconds = 0
-        if self._answers:
-            self._answers = self._post(self._encoded(spans))
-            return self._answers
-        self._warn(SILENT)
-        if not self._probing.is_alive():
-            self._probe_in_background()
-        return False
+        if not self._answers:
+            self._warn(SILENT)
+            if not self._probing.is_alive():
+                self._probe_in_background()
+            return False
+        with self._lock:
+            if sum(map(len, self._waiting)) > MAX_WAITING_BYTES:
+                self._warn(BUSY)
+                return False
+            self._waiting.append(self._encoded(spans))
+        self._send_waiting()
+        return self._answers
+
+    def close(self) -> None:
+        """Give what waits a last chance, if that takes only a few seconds."""
+        wait = self._not_before - time.monotonic()
+        if self._waiting and wait <= TIMEOUT_SECONDS:
+            time.sleep(max(0, wait))
+            self._send_waiting()
+        with self._lock:
+            if self._timer:
+                self._timer.cancel()
+            if self._waiting:
+                self._warn(BUSY)
+                self._waiting.clear()
+
+    def _send_waiting(self) -> None:
+        with self._lock:
+            while self._waiting and time.monotonic() >= self._not_before:
+                response = self._post(self._waiting[0])
+                self._answers = response is not None
+                if response is None:
+                    self._waiting.clear()
+                elif response.status_code in RETRYABLE:
+                    self._not_before = time.monotonic() + max(1, _retry_after(response) or self._back_off)
+                    self._back_off = min(2 * self._back_off, LONGEST_BACK_OFF_SECONDS)
+                else:
+                    self._waiting.popleft()
+                    self._back_off = 1
+            if self._waiting:
+                if self._timer:
+                    self._timer.cancel()
+                self._timer = threading.Timer(self._not_before - time.monotonic(), self._send_waiting)
+                _start(self._timer)
 
     def _encoded(self, spans: Sequence[ReadableSpan]) -> bytes:
         # While a settings file is half edited, the secrets known so far must do.
@@ -172,15 +230,14 @@ class _Sender:
 
     def _probe_in_background(self) -> None:
         def probe() -> None:
-            self._answers = self._post(b"")
+            self._answers = self._post(b"") is not None
 
-        probing = threading.Thread(target=probe, name="langfuse-probe", daemon=True)
-        with suppress(RuntimeError):  # No thread can start while Python exits.
-            probing.start()
+        probing = threading.Thread(target=probe, name="langfuse-probe")
+        if _start(probing):
             self._probing = probing
 
-    def _post(self, body: bytes) -> bool:
-        """Export once, and say whether the host answered. An empty body is an export of no spans."""
+    def _post(self, body: bytes) -> httpx2.Response | None:
+        """Export once, and give the answer if there is one. An empty body is an export of no spans."""
         to = self.destination
         try:
             response = httpx2.post(
@@ -193,12 +250,37 @@ class _Sender:
             )
         except (httpx2.HTTPError, httpx2.InvalidURL):
             self._warn(SILENT)
-            return False
+            return None
         if response.status_code in (401, 403):
             self._warn("refuses the keys. Check LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY")
-        elif body and not response.is_success:
-            self._warn(f"answers with status {response.status_code}. Check LANGFUSE_HOST")
-        return True
+        elif body and not response.is_success and response.status_code not in RETRYABLE:
+            remedy = (
+                ". Check LANGFUSE_HOST" if response.status_code in (404, 405) or response.is_redirect else ""
+            )
+            self._warn(f"answers with status {response.status_code}, and those spans are dropped{remedy}")
+        return response
 
     def _warn(self, trouble: str) -> None:
-        warn_once(f"Langfuse at {self.destination.host} {trouble}. The lab goes on without traces.")
+        warn_once(f"Langfuse at {self.destination.host} {trouble}.")
+
+
+def _retry_after(response: httpx2.Response) -> float | None:
+    """The wait that a response asks for, which it gives in seconds or as a date. An hour at most."""
+    header = response.headers.get("retry-after", "")
+    try:
+        seconds = (
+            int(header) if header.isdecimal() else parsedate_to_datetime(header).timestamp() - time.time()
+        )
+    except ValueError:
+        return None
+    return min(seconds, 3600)
+
+
+def _start(thread: threading.Thread) -> bool:
+    """Start a thread that does not keep Python alive. None can start while Python exits."""
+    thread.daemon = True
+    try:
+        thread.start()
+    except RuntimeError:
+        return False
+    return True

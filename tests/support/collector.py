@@ -17,12 +17,16 @@ class Collector(collector.Collector):
         super().__init__()
         self.public_key, self.secret_key = public_key, SECRET_KEY
         self.status = status
+        self.refusals = []
         self.raw = b""
         self.headers = []
 
     async def receive(self, request):
         if self.status != 200:
             return Response(status_code=self.status)
+        body = gzip.decompress(await request.body())
+        if body and self.refusals:
+            return self.refusals.pop(0)
         self.headers.append(dict(request.headers))
-        self.raw += gzip.decompress(await request.body())
+        self.raw += body
         return await super().receive(request)

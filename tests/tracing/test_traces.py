@@ -2,6 +2,7 @@ import base64
 import json
 
 import pytest
+from starlette.responses import Response
 
 from lib.web.server import listen
 from tests.support.collector import PUBLIC_KEY, SECRET_KEY, Collector
@@ -119,6 +120,8 @@ def test_wrong_keys_give_one_warning(play):
 
 def test_a_supervised_request_is_one_trace_across_a2a_mcp_and_sql(play):
     with Collector() as collector:
+        # The export at exit meets a rate limit, and must still arrive.
+        collector.refusals = [Response(status_code=429, headers={"Retry-After": "1"})]
         play(scenarios.a_supervised_request, **collector.settings)
     assert collector.spans == collector.trace_of(scenarios.SQL)
     path = collector.path_to(named(collector.spans, "sql"))
