@@ -17,6 +17,7 @@ from lib.events.contract import (
     HEAD_HEADER,
     MAX_PAGE_EVENTS,
     READ,
+    WRITABLE_HEADER,
     WRITE,
     Offset,
     event_from_outside,
@@ -38,6 +39,7 @@ PAGE_FILES = {
     "/streams": ("index.html", "text/html"),
     "/streams/page.css": ("page.css", "text/css"),
     "/streams/page.js": ("page.js", "text/javascript"),
+    "/streams/views.js": ("views.js", "text/javascript"),
     "/streams/api.js": ("api.js", "text/javascript"),
 }
 PAGE_HEADERS = {
@@ -103,9 +105,12 @@ class StreamsService:
         if query.live:
             return _live(lambda: self._store.follow(project, path, query.after))
         page = self._store.read(project, path, query.after, min(query.limit, MAX_PAGE_EVENTS))
-        head = {HEAD_HEADER: str(self._store.head(project, path))}
+        headers = {
+            HEAD_HEADER: str(self._store.head(project, path)),
+            WRITABLE_HEADER: "true" if WRITE in current_caller().scopes else "false",
+        }
         return Response(
-            b'{"events":[%b]}' % b",".join(body for _, body in page), headers=head, media_type=JSON
+            b'{"events":[%b]}' % b",".join(body for _, body in page), headers=headers, media_type=JSON
         )
 
     async def _feed(self, request: Request) -> Response:
