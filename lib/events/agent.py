@@ -5,7 +5,9 @@ newer input has overtaken.
 """
 
 import asyncio
+import json
 import secrets
+from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
@@ -31,14 +33,16 @@ from lib.events.agent_events import (
     text_in,
 )
 from lib.events.contract import Event, EventInput, own_key
-from lib.events.errors import RunawayLoop
+from lib.events.errors import LoopEnded
 from lib.events.processor import Append, Processor, define_processor
 from lib.events.retry import with_retry
 from lib.events.scripted import ScriptedModel, model_or_script
 from lib.events.workshop import Workshop
 from lib.identity import redact
+from lib.mcp_framework.server import is_read_only
 from lib.models.chat import model_label
 from lib.models.endpoint import ModelError
+from lib.models.replies import without_reasoning
 
 __all__ = ["ScriptedModel", "agent_processor", "model_or_script"]
 
@@ -130,10 +134,17 @@ def _report(result: Event) -> str:
 
 
 def agent_processor(
-    workshop: Workshop, model: BaseChatModel, instructions: str = ""
+    workshop: Workshop,
+    model: BaseChatModel,
+    instructions: str = "",
+    *,
+    servers: Sequence[str] = ("analytics",),
 ) -> Processor[Conversation]:
-    """Make the agent. It hears its own user only: whoever can talk to the model can have it write code."""
-    agent = _Agent(model, instructions)
+    """Make the agent. It hears its own user only: whoever can talk to the model can have it write code.
+
+    If the instructions offer `ctx.mcp`, the model is also told the user's tools on `servers`.
+    """
+    agent = _Agent(workshop, model, instructions, servers if "ctx.mcp" in instructions else ())
 
     def reduce_own(event: Event, state: Conversation) -> Conversation:
         return reduce(event, state) if event.author == workshop.user_id else state
@@ -151,8 +162,10 @@ def agent_processor(
 class _Agent:
     """The hooks. Every runner tries to start a request with a random claim; the stored claim asks."""
 
+    workshop: Workshop
     model: BaseChatModel
     instructions: str
+    servers: Sequence[str]
     claims: dict[str, str] = field(default_factory=dict)
 
     async def after_append(self, event: Event, state: Conversation, append: Append) -> None:
@@ -190,7 +203,8 @@ class _Agent:
 
     async def _answer(self, request: Event, state: Conversation, append: Append) -> None:
         try:
-            await _ask_model(request, self.model, self._messages(request.stream_path, state), append)
+            messages = await self._messages(request.stream_path, state)
+            await _ask_model(request, self.model, messages, append)
         finally:
             # A claim is good for one try.
             del self.claims[request.stream_path]
@@ -198,8 +212,10 @@ class _Agent:
     def _is_mine(self, request: Event) -> bool:
         return self.claims.get(request.stream_path, False) == request.payload.get("claim")
 
-    def _messages(self, path: str, state: Conversation) -> list[BaseMessage]:
+    async def _messages(self, path: str, state: Conversation) -> list[BaseMessage]:
         parts = [f"You are an agent on an event stream. Your own path is {path}.", self.instructions]
+        for server in self.servers:
+            parts.append(await self._describe_tools(server))
         if state.tools:
             parts += ["Events have added these methods to `ctx`:", *state.tools.values()]
         if state.is_shortened:
@@ -207,6 +223,25 @@ class _Agent:
         # Some models insist that user and assistant take turns.
         turns = [(each.role, each.text) for each in state.history]
         return merge_message_runs([("system", "\n\n".join(parts)), *turns], chunk_separator="\n\n")
+
+    async def _describe_tools(self, server: str) -> str:
+        """List the user's tools as they are now, which saves the model a turn of asking for them."""
+        try:
+            tools = await self.workshop.connect(server).list_tools()
+        except WorkshopError:
+            return f'The MCP server "{server}" is not open to this user now.'
+        lines = [f'The tools for `ctx.mcp.call` on the server "{server}":']
+        for tool in tools:
+            limit = (
+                ""
+                if is_read_only(tool.annotations)
+                else " It changes data, so it is refused unless allowed by name."
+            )
+            schema = json.dumps(tool.input_schema, ensure_ascii=False, separators=(",", ":"))
+            lines.append(
+                f"- {tool.name}: {' '.join((tool.description or '').split())}{limit} Arguments: {schema}"
+            )
+        return "\n".join(lines)
 
 
 async def _take_over(request: Event, append: Append, after_seconds: float) -> None:
@@ -222,7 +257,7 @@ async def _ask_model(
     with tracing.span(path, user_id=user_id, thread=path, kind="agent", input=messages[-1].text) as span:
         try:
             text = await _stream(request, model, messages, append)
-        except RunawayLoop:
+        except LoopEnded:
             raise
         except Exception as error:
             # Whatever went wrong, a request left open would keep the conversation waiting.
@@ -248,12 +283,11 @@ async def _append_once(key: str, source: Event, append: Append, event_type: str,
 
 
 async def _stream(request: Event, model: BaseChatModel, messages: list[BaseMessage], append: Append) -> str:
-    pieces, size, is_finished = [], 0, False
+    """Append the answer chunk by chunk, and give it whole. One that is cut off or refused raises."""
+    pieces, size = [], 0
     chunks: Any = model.astream(messages, {"callbacks": tracing.callbacks()})
     async with aclosing(chunks):
         async for chunk in chunks:
-            # Chat Completions ends with a finish_reason, and the Responses API with a status.
-            is_finished |= bool(chunk.response_metadata.keys() & {"finish_reason", "status"})
             size += len(chunk.text)
             if size > MAX_HISTORY_CHARACTERS // 2:
                 raise ModelError(
@@ -264,6 +298,7 @@ async def _stream(request: Event, model: BaseChatModel, messages: list[BaseMessa
                 await append(
                     {"type": CHUNK_ADDED, "payload": {"request": request.offset, "text": pieces[-1]}}
                 )
-    if not is_finished or not (text := "".join(pieces)).strip():
-        raise ModelError("The model's answer was empty, or broke off. Ask again.")
+    text = without_reasoning("".join(pieces))
+    if not text.strip():
+        raise ModelError("The model's answer was empty. Ask again.")
     return text

@@ -72,8 +72,17 @@ def without_tokens(value: Any) -> Any:
 
 
 def for_a_model(value: Any) -> Any:
-    """Copy what Slack sent, less its `response_url`, with which a model could post any markup."""
-    return _without(value, lambda name: name.startswith("response_url"))
+    """Copy what Slack sent, with its text as it was typed and no `response_url` to post markup to."""
+    shown = _without(value, lambda name: name.startswith("response_url"))
+    for holder in (shown, shown.get("event")):
+        if isinstance(holder, dict) and isinstance(holder.get("text"), str):
+            holder["text"] = as_typed(holder["text"])
+    return shown
+
+
+def as_typed(text: str) -> str:
+    """Undo Slack's three escapes. A reply is escaped on its way out, and would show them otherwise."""
+    return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 
 
 def _without(value: Any, is_secret: Callable[[str], bool]) -> Any:

@@ -25,7 +25,7 @@ from lib.events.contract import (
     Subscription,
     checked_event,
 )
-from lib.events.errors import refusal_from
+from lib.events.errors import RunawayLoop, refusal_from
 from lib.events.paths import normalize_path
 from lib.events.retry import FIRST_SECONDS, with_retry
 from lib.identity import Credential, SessionToken, lab_users
@@ -173,9 +173,13 @@ class EventsClient:
     async def append(self, path: str, event: EventLike, *, keep_first: bool = False) -> Event:
         """Store an event. With `keep_first`, a repeated key gives the stored event whatever its content."""
         checked = checked_event(event)
-        body = checked.model_copy(update={"cause": checked.cause or current_cause.get()})
-        query = "?keep_first=true" if keep_first else ""
-        return await self._append(path, body.model_dump(exclude_none=True), query)
+        inherited = None if checked.cause else current_cause.get()
+        body = checked.model_copy(update={"cause": checked.cause or inherited}).model_dump(exclude_none=True)
+        send = partial(self._append, path, body, "?keep_first=true" if keep_first else "")
+        if inherited:
+            # Inside a hook, a chain that has been paused must still be there when it is resumed.
+            return await with_retry(send, when=lambda error: isinstance(error, RunawayLoop))
+        return await send()
 
     async def append_raw(self, path: str, body: Any) -> Event:
         """Post any JSON, as a webhook would."""

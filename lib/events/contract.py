@@ -23,10 +23,13 @@ STREAM_PAUSED = "stream-paused"
 STREAM_RESUMED = "stream-resumed"
 ERROR_OCCURRED = "error-occurred"
 SERVICE_TYPES = frozenset({STREAM_INITIALIZED, CHILD_STREAM_CREATED, INVALID_EVENT_APPENDED, STREAM_PAUSED})
+# In the payload of `stream-resumed`: drop the events that wait, in place of letting them go on.
+END_LOOP = "end_loop"
 
 MAX_EVENT_BYTES = 1024 * 1024
 MAX_PAGE_EVENTS = 1000
 HEAD_HEADER = "Stream-Offset"
+WRITABLE_HEADER = "Stream-Writable"
 HEARTBEAT_SECONDS = 15
 OWN_KEY_MARK = "~"
 

@@ -26,10 +26,17 @@ class StreamPaused(Problem):
 
 
 class RunawayLoop(Problem):
-    """This event is a turn of an endless loop, and is dropped to end it."""
+    """This event looks like a turn of an endless loop. It has paused the stream, and waits for a resume."""
 
     status = 409
     code = "runaway_loop"
+
+
+class LoopEnded(Problem):
+    """This event is a turn of a loop that a user has ended, and is dropped."""
+
+    status = 409
+    code = "loop_ended"
 
 
 class NotStored(Problem):
@@ -44,7 +51,8 @@ class HostNotAllowed(Problem):
 def refusal_from(status: int, body: bytes) -> Problem:
     """Turn the service's answer back into the exception that it was."""
     problem = problem_from(status, body)
-    for kind in (BadPath, WrongOffset, KeyConflict, StreamPaused, RunawayLoop, NotStored, HostNotAllowed):
+    kinds = BadPath, WrongOffset, KeyConflict, StreamPaused, RunawayLoop, LoopEnded, NotStored, HostNotAllowed
+    for kind in kinds:
         if kind.code == problem.code:
             return kind(str(problem))
     return problem
@@ -53,4 +61,4 @@ def refusal_from(status: int, body: bytes) -> Problem:
 def is_transient(error: BaseException) -> bool:
     """Whether the same request may well succeed later."""
     busy = isinstance(error, Problem) and (error.status == 429 or error.status >= 500)
-    return busy or isinstance(error, Unreachable | StreamPaused)
+    return busy or isinstance(error, Unreachable | StreamPaused | RunawayLoop)

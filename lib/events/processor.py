@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
@@ -9,12 +10,14 @@ from typing import Any, Generic, TypeVar
 
 from lib.errors import WorkshopError
 from lib.events.client import EventsClient
-from lib.events.contract import Event, EventLike, checked_event, own_key
+from lib.events.contract import Event, EventInput, EventLike, checked_event, own_key
 from lib.events.paths import resolve_path
 from lib.events.retry import with_retry
 from lib.identity.directory import checked_name
 
 Work = Coroutine[Any, Any, Any]
+# Called with an event that was not stored, and the different one that holds its key.
+OnDropped = Callable[[EventInput, Event], Awaitable[None]]
 
 
 class Job:
@@ -51,19 +54,29 @@ class Append:
     The nth event of a type that it sends to a stream gets the same idempotency key on every run.
     """
 
-    def __init__(self, client: EventsClient, name: str, event: Event, job: Job) -> None:
+    def __init__(
+        self, client: EventsClient, name: str, event: Event, job: Job, on_dropped: OnDropped
+    ) -> None:
         self.client = client
         self._event = event
         self._job = job
+        self._on_dropped = on_dropped
         self._key = own_key(client.connection.user_id, f"{name}:{event.stream_path}@{event.offset}")
         self._sent: Counter[tuple[str, str]] = Counter()
 
     async def __call__(self, event: EventLike, path: str = "./") -> Event:
         """Write to this stream, or to `/an/absolute/path`, `./child` or `../`."""
-        return await with_retry(self.prepare(event, path))
+        checked = checked_event(event)
+        stored = await with_retry(self.prepare(checked, path))
+        content = [checked.payload, checked.metadata or {}]
+        stored_content = [stored.payload, stored.metadata or {}]
+        # A tuple, say, differs from what is stored only until it has been through JSON.
+        if content != stored_content and json.loads(json.dumps(content)) != stored_content:
+            await self._on_dropped(checked, stored)
+        return stored
 
     def prepare(self, event: EventLike, path: str = "./") -> Callable[[], Awaitable[Event]]:
-        """Give a function that tries the append once, for a caller that does its own retrying."""
+        """Give a function that tries the append once. Retrying, and comparing what is stored, are yours."""
         checked, target = checked_event(event), resolve_path(self._event.stream_path, path)
         filled: dict[str, Any] = {"cause": self._event.as_cause()}
         derived = checked.idempotency_key is None

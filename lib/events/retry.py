@@ -24,14 +24,16 @@ def back_off(longest: float = LONGEST_SECONDS) -> Iterator[float]:
         seconds = min(2 * seconds, longest)
 
 
-async def with_retry(request: Callable[[], Awaitable[T]]) -> T:
+async def with_retry(
+    request: Callable[[], Awaitable[T]], when: Callable[[Exception], bool] = is_transient
+) -> T:
     """Repeat `request` while it fails for a transient reason: a restart, a full disk or a pause."""
     waits = back_off()
     while True:
         try:
             return await request()
         except WorkshopError as error:
-            if not is_transient(error):
+            if not when(error):
                 raise
             seconds = next(waits)
             if seconds == FIRST_SECONDS:

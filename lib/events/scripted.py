@@ -61,9 +61,6 @@ class ScriptedModel(BaseChatModel):
         for word in re.findall(r"\s*\S+", text):
             yield ChatGenerationChunk(message=AIMessageChunk(content=word))
             await asyncio.sleep(seconds_per_word)
-        yield ChatGenerationChunk(
-            message=AIMessageChunk(content=""), generation_info={"finish_reason": "stop"}
-        )
 
     def _reply(self, messages: list[BaseMessage]) -> tuple[str, float]:
         inputs = [each.text for each in messages if each.type == "human"]

@@ -2,24 +2,27 @@
 
 import asyncio
 import copy
+import hashlib
 import inspect
 import logging
 import traceback
 from collections import deque
 from collections.abc import Callable
-from typing import Generic
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, Generic
 
 from lib.errors import WorkshopError, valid_unicode
 from lib.events.client import EventsClient, current_cause
-from lib.events.contract import ERROR_OCCURRED, Event
-from lib.events.errors import KeyConflict, RunawayLoop
+from lib.events.contract import ERROR_OCCURRED, MAX_EVENT_BYTES, MAX_PAGE_EVENTS, Event, EventInput
+from lib.events.errors import KeyConflict, LoopEnded
 from lib.events.processor import Append, Hook, Job, Processor, State
 from lib.events.retry import back_off, with_retry
 from lib.identity import AccessDenied, redact
 from lib.identity.client import Unreachable
 
 KEPT_EVENTS = 100
-
 LONGEST_ERROR = 2000
 HOOK_ATTEMPTS = 4
 
@@ -79,6 +82,15 @@ class NotAsync(WorkshopError):
     """A hook is not async. Only a call can tell, since a plain function may return a coroutine."""
 
 
+class EventDropped(WorkshopError):
+    def __init__(self, stored: Event) -> None:
+        super().__init__(
+            f"The hook ran again and appended another {stored.type} than before, which was not stored: "
+            f"the one at {stored.stream_path}@{stored.offset} has its place. "
+            "If both are wanted, give each an idempotency_key."
+        )
+
+
 class NotRunning(WorkshopError):
     def __init__(self, slug: str) -> None:
         super().__init__(f"The processor {slug} is not running. Wait for it inside its `async with` block.")
@@ -102,6 +114,9 @@ class Worker(Generic[State]):
         self._handled = handled
         self._on_handled = on_handled
         self._job = Job(self._record_failure)
+        self._started_at = datetime.now(UTC)
+        self._snapshot = (0, processor.initial_state)
+        self._skipped: set[int] = set()
         self._reached = 0
         self._stopped = False
         self._moved = asyncio.Condition()
@@ -140,6 +155,7 @@ class Worker(Generic[State]):
             self.state = self._processor.reduce(event, self.state)
         except Exception as error:
             # It is pure, so another try would end the same way.
+            await self._roll_back(event)
             if is_new:
                 await self._record_failure(event, error)
         else:
@@ -148,43 +164,95 @@ class Worker(Generic[State]):
         if is_new:
             self._on_handled(event.stream_path, event.offset)
 
+    async def _roll_back(self, failed: Event) -> None:
+        """Rebuild the state without an event on which `reduce` raised, perhaps half way through a change.
+
+        A copy before every event would make a long stream slow. This copies only after a failure, and
+        replays what came since the one before.
+        """
+        self._skipped.add(failed.offset)
+        offset, snapshot = self._snapshot
+        # Holding the lock keeps `reach` from handing out a state that is not rebuilt yet.
+        async with self._moved:
+            self.state = copy.deepcopy(snapshot)
+            while offset < failed.offset - 1:
+                limit = min(failed.offset - 1 - offset, MAX_PAGE_EVENTS)
+                page = await with_retry(partial(self._client.page, failed.stream_path, offset, limit))
+                for event in page.events:
+                    offset = event.offset
+                    # It passed the first time. One that fails now is not pure, and nothing can mend that.
+                    with suppress(Exception):
+                        if offset not in self._skipped:
+                            self.state = self._processor.reduce(event, self.state)
+        # A state that cannot be copied is rebuilt from further back.
+        with suppress(TypeError):
+            self._snapshot = (failed.offset, copy.deepcopy(self.state))
+            self._skipped.clear()
+
     async def _call(self, hook: Hook[State] | None, name: str, event: Event) -> None:
+        """Run a hook until it succeeds, or has failed so often that the failure is recorded."""
         if not hook:
             return
         current_cause.set(event.as_cause())
-        failures, waits = 0, back_off()
-        while (error := await self._failure_of(hook, name, event)) is not None:
+        failures, waits, is_retry = 0, back_off(), False
+        while True:
+            error = await self._failure_of(hook, event, self._append_for(name, event, is_retry))
+            if error is None:
+                return
             # While the service is away, it is not the hook that fails.
             failures += not isinstance(error, Unreachable)
-            if failures == HOOK_ATTEMPTS or isinstance(error, RunawayLoop | NotAsync):
+            if failures == HOOK_ATTEMPTS or isinstance(error, LoopEnded | NotAsync):
                 await self._record_failure(event, error)
                 return
+            is_retry = True
             await asyncio.sleep(next(waits))
 
-    async def _failure_of(self, hook: Hook[State], name: str, event: Event) -> BaseException | None:
+    async def _failure_of(self, hook: Hook[State], event: Event, append: Append) -> BaseException | None:
         try:
-            outcome = hook(event, self.state, Append(self._client, name, event, self._job))
+            outcome = hook(event, self.state, append)
             if not inspect.isawaitable(outcome):
                 return NotAsync("A hook must be written with `async def`.")
             await outcome
         except (Exception, asyncio.CancelledError) as error:
             # A hook that awaits a cancelled task of its own must not end this worker.
-            if (task := asyncio.current_task()) and task.cancelling():
+            task = asyncio.current_task()
+            if task and task.cancelling():
                 raise
             return error
         return None
 
-    async def _record_failure(self, event: Event, error: BaseException) -> None:
+    def _append_for(self, name: str, event: Event, is_retry: bool = False) -> Append:
+        return Append(self._client, name, event, self._job, partial(self._report_dropped, event, is_retry))
+
+    async def _report_dropped(self, event: Event, is_retry: bool, dropped: EventInput, stored: Event) -> None:
+        """Put an event that was not stored on record, whole if it fits.
+
+        It may be the same news in other words, or a hook that carried on where it failed.
+        """
+        error = EventDropped(stored)
+        if not is_retry and stored.created_at >= self._started_at:
+            logger.warning("Another runner of %s was first. %s", self._processor.slug, error)
+            return
+        text = dropped.model_dump_json(exclude_none=True).encode()
+        details = (
+            {"dropped": dropped.model_dump(exclude_none=True)} if len(text) < MAX_EVENT_BYTES / 2 else {}
+        )
+        await self._record_failure(event, error, f"dropped-{hashlib.sha256(text).hexdigest()}", **details)
+
+    async def _record_failure(
+        self, event: Event, error: BaseException, kind: str = "failure", **details: Any
+    ) -> None:
+        """Log a failure and append `error-occurred`: one for each event and `kind`."""
         slug = self._processor.slug
         reason = log_failure(slug, event, error)
         # A loop has left its pause as a record. And a failure on a failure would be a loop of its own.
-        if isinstance(error, RunawayLoop) or event.type == ERROR_OCCURRED:
+        if isinstance(error, LoopEnded) or event.type == ERROR_OCCURRED:
             return
-        payload = {"processor": slug, "offset": event.offset, "error": reason}
-        append = Append(self._client, f"{slug}.failure", event, self._job)
+        payload = {"processor": slug, "offset": event.offset, "error": reason, **details}
+        append = self._append_for(f"{slug}.{kind}", event)
         try:
-            await append({"type": ERROR_OCCURRED, "payload": payload})
-        except (AccessDenied, KeyConflict, RunawayLoop) as refusal:
+            await with_retry(append.prepare({"type": ERROR_OCCURRED, "payload": payload}))
+        except (AccessDenied, KeyConflict, LoopEnded) as refusal:
             # A hook that lacks the grant too would fail on every event, and each would count as handled.
             if isinstance(error, AccessDenied) and isinstance(refusal, AccessDenied):
                 raise
@@ -195,7 +263,7 @@ def log_failure(slug: str, event: Event, error: BaseException) -> str:
     """Log a failure with its files and lines, and give the reason alone, fit for an event."""
     reason = valid_unicode(redact(f"{type(error).__name__}: {error}")[:LONGEST_ERROR])
     # A loop is no fault of the line that met the guard.
-    frames = [] if isinstance(error, RunawayLoop) else traceback.format_tb(error.__traceback__)
+    frames = [] if isinstance(error, LoopEnded) else traceback.format_tb(error.__traceback__)
     where = redact("".join(["\n", *frames]).rstrip())
     logger.warning("%s failed on %s@%d. %r%s", slug, event.stream_path, event.offset, reason, where)
     return reason

@@ -1,5 +1,6 @@
 import asyncio
 import secrets
+import threading
 
 import psutil
 import pytest
@@ -358,3 +359,60 @@ async def test_caught_up_runs_once_for_each_start_after_the_backlog(client):
             await handled(runtime, last)
             await handled(runtime, last := await client.append("/a", PING))
     assert seen == [(4, 3, False), (5, 4, False)]
+
+
+async def test_an_event_that_a_retry_could_not_store_is_put_on_record_whole(client):
+    queue, failures = ["A", "B", "C"], [OSError("once")]
+
+    async def drain(event, pings, append):
+        while queue:
+            if queue[0] == "B" and failures:
+                raise failures.pop()
+            await append({"type": "item", "payload": {"name": queue.pop(0), "tags": ("x",)}})
+
+    async with ProcessorRuntime(client, on_ping(drain), "/a") as runtime:
+        await handled(runtime, await client.append("/a", PING))
+    assert [event.payload["name"] for event in await of_type(client, "/a", "item")] == ["A", "C"]
+    (error,) = await of_type(client, "/a", "error-occurred")
+    assert error.payload["dropped"] == {"type": "item", "payload": {"name": "B", "tags": ["x"]}}
+    assert "idempotency_key" in error.payload["error"]
+
+
+async def test_an_event_that_a_restarted_hook_could_not_store_is_put_on_record(client):
+    queue = ["A", "B"]
+
+    async def take_one(event, pings, append):
+        await append({"type": "item", "payload": {"name": queue.pop(0)}})
+        await asyncio.sleep(PATIENCE)
+
+    await client.append("/a", PING)
+    for wanted in ("item", "error-occurred"):
+        async with ProcessorRuntime(client, on_ping(take_one), "/a"):
+            last = await wait_for_event(client, "/a", wanted)
+    assert last.payload["dropped"]["payload"] == {"name": "B"}
+
+
+def transfer(event, accounts):
+    """Changes the state that it is given, and fails half way for an unknown account."""
+    if event.type == "transfer":
+        accounts["a"] -= event.payload["amount"]
+        accounts[event.payload["to"]] += event.payload["amount"]
+    return accounts
+
+
+def transfer_with_a_lock(event, accounts):
+    return transfer(event, accounts) | {"lock": threading.Lock()}
+
+
+@pytest.mark.parametrize("reduce", [transfer, transfer_with_a_lock])
+@pytest.mark.parametrize("targets", ["x", "bx", "xxb", "bxbbxxbx"])
+async def test_a_reducer_that_raises_leaves_no_half_made_change_also_after_a_restart(client, reduce, targets):
+    processor = define_processor(slug="bank", initial_state={"a": 100, "b": 0}, reduce=reduce)
+    for target in targets:
+        last = await client.append("/a", {"type": "transfer", "payload": {"to": target, "amount": 10}})
+    moved = 10 * targets.count("b")
+    for _ in range(2):
+        async with ProcessorRuntime(client, processor, "/a") as runtime:
+            state = await handled(runtime, last)
+        assert (state["a"], state["b"]) == (100 - moved, moved)
+    assert len(await of_type(client, "/a", "error-occurred")) == targets.count("x")

@@ -6,12 +6,27 @@ It signs with `hmac` as Slack's documentation describes, and shares no code with
 import json
 import time
 
+from starlette.responses import JSONResponse
+
 from lib.events.slack.loopback import LoopbackSlack
 
 SIGNING_SECRET = "signing-secret-for-tests"
 
 
 class SlackMock(LoopbackSlack):
+    retry_after = None
+
+    def _limited(self):
+        """Answer the next request with 429, if `retry_after` is set."""
+        seconds, self.retry_after = self.retry_after, None
+        return seconds and JSONResponse({"ok": False, "error": "ratelimited"}, 429, {"Retry-After": seconds})
+
+    async def _respond(self, request):
+        return self._limited() or await super()._respond(request)
+
+    async def _api(self, request):
+        return self._limited() or await super()._api(request)
+
     def callback(self, event_id="Ev0001", **event):
         """The Events API's envelope round a mention, or round what `event` makes of it."""
         mention = {

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -71,9 +71,16 @@ def codemode_processor(
     *,
     folder: Path = Path(".codemode"),
     limits: Limits | None = None,
+    allowed_tools: Mapping[str, Collection[str]] | None = None,
 ) -> Processor[Toolbox]:
-    """Make the processor. `extras` join `ctx`; they run outside the sandbox, and must check their input."""
-    codemode = _Codemode(workshop, with_built_ins(extras), folder.absolute(), limits or Limits())
+    """Make the processor. `extras` join `ctx`; they run outside the sandbox, and must check their input.
+
+    A block may call the read-only MCP tools. `allowed_tools` names, by server, the others that it may call.
+    """
+    allowed = allowed_tools or {}
+    if not isinstance(allowed, Mapping) or any(isinstance(names, str) for names in allowed.values()):
+        raise WorkshopError('Give allowed_tools a list for each server: {"inventory": ["request_restock"]}.')
+    codemode = _Codemode(workshop, with_built_ins(extras), folder.absolute(), limits or Limits(), allowed)
     return define_processor(
         slug=SLUG, initial_state=Toolbox(), reduce=codemode.reduce, after_append=codemode.after_append
     )
@@ -85,6 +92,7 @@ class _Codemode:
     functions: Functions
     folder: Path
     limits: Limits
+    allowed_tools: Mapping[str, Collection[str]]
     slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(BLOCKS_AT_ONCE))
 
     def reduce(self, event: Event, state: Toolbox) -> Toolbox:
@@ -102,7 +110,7 @@ class _Codemode:
             for payload in python_blocks(text_in(event, "text")):
                 await append({"type": BLOCK_ADDED, "payload": payload})
         elif event.type == BLOCK_ADDED:
-            result = await self._run_once(Block(event, append, self.workshop), state)
+            result = await self._run_once(Block(event, append, self.workshop, self.allowed_tools), state)
             payload = {
                 "block": event.offset,
                 "success": result.success,
@@ -110,7 +118,8 @@ class _Codemode:
                 "error": result.error and redact(result.error),
                 "duration": round(result.duration, 4),
             }
-            await append({"type": RESULT_ADDED, "payload": payload})
+            # If another runner has given a result, that one holds the key, and this one is not needed.
+            await with_retry(append.prepare({"type": RESULT_ADDED, "payload": payload}))
 
     async def _run_once(self, block: Block, state: Toolbox) -> CodeResult:
         """Run a block if this runner's claim is the stored one. Twice, it might post a message twice."""
@@ -127,7 +136,6 @@ class _Codemode:
         if isinstance(outcome, CodeResult):
             return outcome
         await self._wait_for_other_runner(outcome, block)
-        # If the other runner gave a result, that one holds the key, and this one is dropped.
         return CodeResult(False, "", INTERRUPTED, 0)
 
     async def _run(self, block: Block, state: Toolbox) -> CodeResult:

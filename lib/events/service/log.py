@@ -3,12 +3,12 @@
 import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import NoReturn
 
 from pydantic_core import PydanticSerializationError, to_json
 
 from lib.events.contract import (
     CHILD_STREAM_CREATED,
+    END_LOOP,
     MAX_EVENT_BYTES,
     STREAM_INITIALIZED,
     STREAM_PAUSED,
@@ -17,13 +17,14 @@ from lib.events.contract import (
     Event,
     EventInput,
 )
-from lib.events.errors import KeyConflict, RunawayLoop, StreamPaused, WrongOffset
+from lib.events.errors import KeyConflict, LoopEnded, RunawayLoop, StreamPaused, WrongOffset
 from lib.events.paths import ROOT, ancestors
-from lib.events.service.loop_guard import LoopGuard, Verdict
+from lib.events.service.loop_guard import LoopGuard
 from lib.state import Database
 from lib.web.problems import Problem
 
 # `position` orders the events of all streams. `body` is the whole event as JSON, so a read parses nothing.
+# `loops` has a row for each chain that has paused a stream, and what the user then decided.
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS streams (
     id INTEGER PRIMARY KEY, project TEXT NOT NULL, path TEXT NOT NULL, paused_for TEXT, UNIQUE (project, path)
@@ -33,9 +34,16 @@ CREATE TABLE IF NOT EXISTS events (
     size INTEGER NOT NULL, body BLOB NOT NULL, UNIQUE (stream, offset)
 );
 CREATE UNIQUE INDEX IF NOT EXISTS events_by_key ON events (stream, key) WHERE key IS NOT NULL;
+CREATE TABLE IF NOT EXISTS loops (
+    stream INTEGER NOT NULL, origin TEXT NOT NULL, resumed_at INTEGER, ended INTEGER,
+    PRIMARY KEY (stream, origin)
+);
 """
 
-HOW_TO_RESUME = f'Stop the loop, then append {{"type": "{STREAM_RESUMED}"}}.'
+HOW_TO_RESUME = (
+    f'Append {{"type": "{STREAM_RESUMED}"}} to let it go on, '
+    f'or with the payload {{"{END_LOOP}": true}} to end it.'
+)
 
 
 @dataclass
@@ -74,10 +82,13 @@ class Log:
         if event.offset not in (None, offset):
             raise WrongOffset(f"The next offset of {path} is {offset}, not {event.offset}. Read what is new.")
         body = _body(path, offset, event, author)
-        if not stream and event.cause:
-            self._admit_new_stream(project, event.cause, author)
-        stream = stream or self._create(project, path, event, author)
-        self._admit(stream, event, author)
+        admitted = event
+        if not stream:
+            admitted = self._admit_new_stream(project, admitted, author)
+            stream = self._create(project, path, admitted, author)
+        admitted = self._admit(stream, admitted, author)
+        if admitted is not event:
+            body = _body(path, offset, admitted, author)
         self._insert(stream, body, event.idempotency_key)
         return body
 
@@ -98,26 +109,47 @@ class Log:
             )
         return bytes(row[0])
 
-    def _admit(self, stream: Stream, event: EventInput, author: str) -> None:
-        if verdict := self._guard.judge(stream.id, event):
-            self._end_loop(stream, verdict, author)
+    def _admit(self, stream: Stream, event: EventInput, author: str) -> EventInput:
+        """Refuse an event that a pause or the loop guard holds back. Otherwise give what is to be stored."""
+        if reason := self._guard.judge(stream.id, event):
+            event = self._hold_until_resumed(stream, event, reason, author)
         if stream.paused_for:
             if event.type != STREAM_RESUMED:
                 raise StreamPaused(f"{stream.path} is paused: {stream.paused_for} {HOW_TO_RESUME}")
             self._set_paused(stream, None)
+            self._database.execute(
+                "UPDATE loops SET resumed_at = ?, ended = ? WHERE stream = ? AND resumed_at IS NULL",
+                (stream.head + 1, bool(event.payload.get(END_LOOP)), stream.id),
+            )
+        return event
 
-    def _admit_new_stream(self, project: str, cause: Cause, author: str) -> None:
-        """Stop a loop that keeps making streams. The pause goes where it began, since a user looks there."""
-        if verdict := self._guard.judge_new_stream(project, cause):
-            for path in (cause.origin.partition("@")[0], ROOT):
+    def _admit_new_stream(self, project: str, event: EventInput, author: str) -> EventInput:
+        """Hold back a loop that keeps making streams. The pause goes where it began, where users look."""
+        if event.cause and (reason := self._guard.judge_new_stream(project, event.cause)):
+            for path in (event.cause.origin.partition("@")[0], ROOT):
                 if stream := find_stream(self._database, project, path):
-                    self._end_loop(stream, verdict, author)
+                    return self._hold_until_resumed(stream, event, reason, author)
+        return event
 
-    def _end_loop(self, stream: Stream, verdict: Verdict, author: str) -> NoReturn:
-        if verdict.is_news and not stream.paused_for:
-            self._set_paused(stream, verdict.reason)
-            self._announce(stream, EventInput(type=STREAM_PAUSED, payload={"reason": verdict.reason}), author)
-        raise RunawayLoop(f"A runaway loop paused {stream.path}: {verdict.reason} {HOW_TO_RESUME}")
+    def _hold_until_resumed(self, stream: Stream, event: EventInput, reason: str, author: str) -> EventInput:
+        """Pause the stream and refuse the event. After a resume, give it with that resume as its new cause.
+
+        Only a person can tell a long job from an endless loop. The guard then counts from the start again.
+        """
+        if event.cause:
+            loop = (stream.id, event.cause.origin)
+            self._database.execute("INSERT OR IGNORE INTO loops (stream, origin) VALUES (?, ?)", loop)
+            sql = "SELECT resumed_at, ended FROM loops WHERE stream = ? AND origin = ?"
+            resumed_at, ended = self._database.one(sql, loop)
+            if ended:
+                raise LoopEnded(f"This event is part of a loop that was ended at {stream.path}@{resumed_at}.")
+            if resumed_at:
+                cause = Cause(origin=f"{stream.path}@{resumed_at}", types={STREAM_RESUMED: 1})
+                return event.model_copy(update={"cause": cause})
+        if not stream.paused_for:
+            self._set_paused(stream, reason)
+            self._announce(stream, EventInput(type=STREAM_PAUSED, payload={"reason": reason}), author)
+        raise RunawayLoop(f"What may be a runaway loop has paused {stream.path}: {reason} {HOW_TO_RESUME}")
 
     def _create(self, project: str, path: str, first: EventInput, author: str) -> Stream:
         """Create a stream and its missing ancestors, and announce each on all the streams above it."""

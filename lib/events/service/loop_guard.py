@@ -2,6 +2,7 @@
 
 Speed is no sign of one: a model streams hundreds of events a second, and a loop may turn once a minute.
 What gives a loop away is that its events are caused by their own kind.
+Each `judge` method gives the reason for taking an event for part of a loop, or None.
 """
 
 import time
@@ -9,7 +10,6 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
 
 from lib.events.contract import Cause, EventInput
 
@@ -21,21 +21,9 @@ ALTERNATION_SECONDS = 60
 REMEMBERED = 10_000
 
 
-class Verdict(NamedTuple):
-    """`is_news` is false for the stragglers of a loop that has had its pause."""
-
-    reason: str
-    is_news: bool = True
-
-
 @dataclass
 class _Chain:
     repeats: int = 0
-    caught: bool = False
-
-    def catch(self, reason: str) -> Verdict:
-        is_news, self.caught = not self.caught, True
-        return Verdict(reason, is_news)
 
 
 @dataclass
@@ -52,12 +40,12 @@ class LoopGuard:
         self._spread = lru_cache(REMEMBERED)(lambda project, origin: _Chain())
         self._alternation = lru_cache(REMEMBERED)(lambda stream: _Alternation())
 
-    def judge(self, stream: int, event: EventInput) -> Verdict | None:
+    def judge(self, stream: int, event: EventInput) -> str | None:
         if event.cause:
             return self._judge_chain(self._chain(stream, event.cause.origin), event.type, event.cause)
         return self._judge_alternation(self._alternation(stream), event.type)
 
-    def judge_new_stream(self, project: str, cause: Cause) -> Verdict | None:
+    def judge_new_stream(self, project: str, cause: Cause) -> str | None:
         """Catch a loop that branches into new streams, which leaves too little in any one to be seen."""
         if max(cause.types.values(), default=0) < 2:
             return None
@@ -65,21 +53,19 @@ class LoopGuard:
         spread.repeats += 1
         if spread.repeats <= MAX_NEW_STREAMS:
             return None
-        return spread.catch(f"{cause.origin} led to over {MAX_NEW_STREAMS} new streams by repeating itself.")
+        return f"{cause.origin} led to over {MAX_NEW_STREAMS} new streams by repeating itself."
 
-    def _judge_chain(self, chain: _Chain, event_type: str, cause: Cause) -> Verdict | None:
+    def _judge_chain(self, chain: _Chain, event_type: str, cause: Cause) -> str | None:
         # A loop that branches grows wide long before it grows long.
         is_repeat = cause.types.get(event_type, 0) >= 2
         chain.repeats += is_repeat
         if sum(cause.types.values()) >= MAX_CHAIN:
-            reason = f"{cause.origin} led to a chain of {MAX_CHAIN} events, each caused by the one before."
-        elif is_repeat and chain.repeats > MAX_REPEATS:
-            reason = f"{cause.origin} led to over {MAX_REPEATS} events that were caused by their own type."
-        else:
-            return None
-        return chain.catch(reason)
+            return f"{cause.origin} led to a chain of {MAX_CHAIN} events, each caused by the one before."
+        if is_repeat and chain.repeats > MAX_REPEATS:
+            return f"{cause.origin} led to over {MAX_REPEATS} events that were caused by their own type."
+        return None
 
-    def _judge_alternation(self, alternation: _Alternation, event_type: str) -> Verdict | None:
+    def _judge_alternation(self, alternation: _Alternation, event_type: str) -> str | None:
         """Catch two programs that answer each other on bare HTTP. They name no causes, but take turns."""
         now = self._clock()
         takes_turn = (
@@ -93,6 +79,4 @@ class LoopGuard:
         if alternation.turns <= MAX_ALTERNATIONS:
             return None
         alternation.turns = 0
-        return Verdict(
-            f"{' and '.join(alternation.last_types)} took {MAX_ALTERNATIONS} turns within a minute."
-        )
+        return f"{' and '.join(alternation.last_types)} took {MAX_ALTERNATIONS} turns within a minute."

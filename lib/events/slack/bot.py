@@ -3,7 +3,8 @@
 import asyncio
 import html
 import re
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
 
 import httpx2
 import yaml
@@ -22,6 +23,22 @@ from lib.settings import load_settings
 
 MAX_TEXT_CHARACTERS = 40_000
 WORD_JOINER = "\u2060"
+# All the waits for Slack's rate limit in one call. A block has 30 s in all.
+LONGEST_WAIT_SECONDS = 20
+
+T = TypeVar("T")
+
+
+class SlackFailed(WorkshopError):
+    """Slack did not take a message, or could not be asked."""
+
+
+class _RateLimited(Exception):
+    """Slack answered 429: it has done nothing, and says how long to wait."""
+
+    def __init__(self, headers: Mapping[str, str]) -> None:
+        seconds = headers.get("Retry-After", "")
+        self.seconds = max(1, int(seconds)) if seconds.isdecimal() else 1
 
 
 def slack_processor() -> Processor[None]:
@@ -34,10 +51,6 @@ async def _pass_on(event: Event, state: None, append: Append) -> None:
         shown = yaml.safe_dump(for_a_model(event.payload["raw_input"]), allow_unicode=True, width=1000)
         content = f"Slack sent this, at offset {event.offset}. Answer it in Slack.\n```yaml\n{shown}```"
         await append({"type": INPUT_ADDED, "payload": {"content": content}})
-
-
-class SlackFailed(WorkshopError):
-    """Slack did not take a message, or could not be asked."""
 
 
 def slack_functions(client: WebClient | None = None) -> Functions:
@@ -79,12 +92,8 @@ class _Slack:
             await self.post_message(block, message.channel, text, message.thread)
             return
         body = plain_message(text) | {"response_type": "in_channel"}
-        response, said = await send(httpx2.Request("POST", require_allowed(message.response_url), json=body))
-        if not response.is_success:
-            raise SlackFailed(
-                f"Slack refused the reply ({response.status_code} {said:.80}). "
-                "A command can be answered 5 times, within 30 minutes."
-            )
+        url = require_allowed(message.response_url)
+        await _within_rate_limit(lambda: _respond(url, body))
 
     async def post_message(
         self, block: Block, channel: str, text: str, thread_ts: str | None = None
@@ -106,11 +115,45 @@ class _Slack:
         if not self._client.token:
             raise SlackFailed("This needs Slack's Web API. The operator can set SLACK_BOT_TOKEN.")
         require_allowed(self._client.base_url)
+        return await _within_rate_limit(lambda: self._call_once(method, arguments))
+
+    async def _call_once(self, method: str, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
             response = await asyncio.to_thread(getattr(self._client, method), **arguments)
         except SlackApiError as error:
+            if error.response.status_code == 429:
+                raise _RateLimited(error.response.headers) from None
             raise SlackFailed(f"Slack refused {method}: {error.response.get('error')}.") from None
         except (OSError, ValueError) as error:
             # The original may quote a header, and so the token.
             raise SlackFailed(f"Slack could not be asked for {method} ({type(error).__name__}).") from None
         return dict(without_tokens(response.data))
+
+
+async def _respond(response_url: httpx2.URL, body: dict[str, Any]) -> None:
+    response, said = await send(httpx2.Request("POST", response_url, json=body))
+    if response.status_code == 429:
+        raise _RateLimited(response.headers)
+    if not response.is_success:
+        raise SlackFailed(
+            f"Slack refused the reply ({response.status_code} {said:.80}). "
+            "A command can be answered 5 times, within 30 minutes."
+        )
+
+
+async def _within_rate_limit(request: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a request after each wait that Slack asks for.
+
+    The SDK's own handler sleeps in a thread, and so would still post after the block had been stopped.
+    """
+    waited = 0
+    while True:
+        try:
+            return await request()
+        except _RateLimited as limit:
+            waited += limit.seconds
+            if waited > LONGEST_WAIT_SECONDS:
+                raise SlackFailed(
+                    f"Slack's rate limit is reached, and nothing was sent. Try again in {limit.seconds} s."
+                ) from None
+            await asyncio.sleep(limit.seconds)

@@ -12,9 +12,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from lib.events.agent_events import SLACK_AUTHOR, without_tokens
+from lib.events.agent_events import SLACK_AUTHOR, as_typed, without_tokens
 from lib.events.client import configured_user
 from lib.events.contract import (
+    END_LOOP,
     INVALID_EVENT_APPENDED,
     STREAM_RESUMED,
     Event,
@@ -48,7 +49,7 @@ def slack_message(event: Event) -> SlackMessage | None:
         return None
     raw = event.payload["raw_input"]
     if "command" in raw:
-        text = raw.get("text", "")
+        text = as_typed(raw.get("text", ""))
         return SlackMessage(
             raw.get("user_id", ""), raw.get("channel_id", ""), text, None, raw.get("response_url")
         )
@@ -56,7 +57,8 @@ def slack_message(event: Event) -> SlackMessage | None:
     is_direct = inner.get("type") == "message" and inner.get("channel_type") == "im"
     if not (is_direct or inner.get("type") == "app_mention") or "bot_id" in inner or "user" not in inner:
         return None
-    return SlackMessage(inner["user"], inner["channel"], inner.get("text", ""), inner.get("thread_ts"), None)
+    text = as_typed(inner.get("text", ""))
+    return SlackMessage(inner["user"], inner["channel"], text, inner.get("thread_ts"), None)
 
 
 def channel_path(channel: str) -> str:
@@ -84,13 +86,15 @@ def slack_app(store: EventStore) -> ASGIApp:
 
 
 async def _keep(store: EventStore, project: str, path: str, event: EventInput) -> None:
-    """Store what Slack sent. If the channel's stream is paused, resume it: nobody in Slack can."""
+    """Store what Slack sent. If the channel's stream is paused, end its loop: nobody in Slack can."""
     while True:
         try:
             await store.append(project, path, event, SLACK_AUTHOR, keep_first=True)
             return
         except (StreamPaused, RunawayLoop):
-            await store.append(project, path, EventInput(type=STREAM_RESUMED), SLACK_AUTHOR)
+            await store.append(
+                project, path, EventInput(type=STREAM_RESUMED, payload={END_LOOP: True}), SLACK_AUTHOR
+            )
 
 
 def _verify(request: Request, body: bytes, settings: Settings) -> None:

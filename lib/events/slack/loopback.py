@@ -70,7 +70,11 @@ class LoopbackSlack:
 
     async def mention(self, text: str, **fields: str) -> None:
         """The person mentions the app, which the Events API reports as JSON."""
-        event = {"type": "app_mention", "user": USER["id"], "text": f"<@U0APP> {text}"}
+        event = {
+            "type": "app_mention",
+            "user": USER["id"],
+            "text": f"<@U0APP> {text}",
+        }
         event |= {"channel": self.channel, "ts": f"{time.time():.6f}", **fields}
         callback = {"token": "legacy-token", "type": "event_callback", "event": event}
         await self._deliver(

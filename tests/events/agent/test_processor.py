@@ -13,7 +13,7 @@ from lib.events.codemode import codemode_prompt
 from lib.events.service.loop_guard import MAX_CHAIN, MAX_REPEATS
 from tests.events.agent_support import PATH, add, fenced, next_after, settle, types_in
 from tests.events.support import PATIENCE, of_type
-from tests.support.model_server import failure
+from tests.support.model_server import failure, raw
 
 ONE_TURN = ["llm-input-added", "llm-request-started", "llm-request-completed"]
 
@@ -92,7 +92,7 @@ async def test_the_responses_api_streams_into_the_same_events(agent, client, mod
         assert (await ask(client, "Hi")).payload["text"] == "Xin chào"
         chunks = await of_type(client, PATH, "llm-output-chunk-added")
         await ask(client, "Again")
-        assert "broke off" in (await ask(client, "More", "llm-request-failed")).payload["error"]
+        assert "middle of its answer" in (await ask(client, "More", "llm-request-failed")).payload["error"]
     assert [chunk.payload["text"] for chunk in chunks] == ["Xin ", "chào"]
     assert set(model.paths) == {"/v1/responses"}
     assert [item["role"] for item in model.requests[1]["input"]] == ["system", "user", "assistant", "user"]
@@ -129,7 +129,14 @@ async def test_input_that_piled_up_costs_one_call(agent, client, model):
 
 @pytest.mark.parametrize(
     ("reply", "reason"),
-    [(failure(401, "Bad key test-key"), "refused the key"), ("", "empty"), (sse(delta("Half")), "broke off")],
+    [
+        (failure(401, "Bad key test-key"), "refused the key"),
+        ("", "empty"),
+        (sse(delta("Half")), "middle of its answer"),
+        (raw({"content": "```python\nprint(1)\n```"}, "length"), "cut off"),
+        (raw({"content": "Half"}, "content_filter"), "filter"),
+        (raw({"refusal": "I cannot help."}), "I cannot help"),
+    ],
 )
 async def test_a_failure_ends_the_request_and_the_next_input_is_answered(agent, client, model, reply, reason):
     model.script = [reply, "Fine."]
@@ -251,7 +258,7 @@ async def test_an_agent_and_codemode_that_answer_each_other_are_paused(agent, co
         await ask(client, "Go", "stream-paused")
         assert len(model.requests) == MAX_CHAIN // 4
         model.script = ["Stopped."]
-        await add(client, "stream-resumed")
+        await add(client, "stream-resumed", end_loop=True)
         assert (await ask(client, "Stop")).payload["text"] == "Stopped."
 
 
@@ -282,3 +289,13 @@ async def test_the_model_is_told_when_old_messages_are_left_out(agent, client, m
         False,
         True,
     ]
+
+
+async def test_the_prompt_names_the_users_own_mcp_tools(agent, workshop_of, model):
+    for user_id in ("analyst_duc", "viewer_nam"):
+        workshop = workshop_of(user_id)
+        async with agent(workshop):
+            await ask(workshop.client, "Hi")
+    duc, nam = (request["messages"][0]["content"] for request in model.requests)
+    assert "- query_revenue: " in duc and '"month"' in duc
+    assert "- list_products: " in nam and "query_revenue" not in nam

@@ -5,6 +5,7 @@ import pytest
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response, StreamingResponse
 
+from lib.errors import WorkshopError
 from lib.events.codemode.context import PAGE_EVENTS
 from lib.web.server import listen, serving
 from tests.events.agent_support import PATH, add, next_after, run
@@ -143,3 +144,28 @@ async def test_mcp_tools_are_called_with_the_users_rights(codemode, workshop_of)
         assert "cannot name" in (await run(duc.client, "await ctx.mcp.list_tools('../api/streams')"))["error"]
         assert "execute_sql" not in (await run(mai.client, listing))["output"]
         assert "Unknown tool" in (await run(mai.client, query))["error"]
+
+
+async def test_a_block_calls_a_tool_that_changes_data_only_if_the_author_names_it(
+    codemode, workshop_of, stack
+):
+    admin = workshop_of("admin_thiem")
+    listing = "print([tool['name'] for tool in await ctx.mcp.list_tools('inventory')])"
+    restock = "await ctx.mcp.call('request_restock', {'product': 'Pebble Mouse', 'quantity': 5}, 'inventory')"
+
+    def restocks():
+        return [entry for entry in stack.audit.entries() if "request_restock" in entry.action]
+
+    async with codemode(workshop=admin, allowed_tools={"analytics": ["request_restock"]}):
+        names = (await run(admin.client, listing))["output"]
+        assert "stock_summary" in names and "request_restock" not in names
+        assert (
+            "allowed_tools={'inventory': ['request_restock']}" in (await run(admin.client, restock))["error"]
+        )
+    assert not restocks()
+    async with codemode(workshop=admin, allowed_tools={"inventory": ["request_restock"]}):
+        assert "request_restock" in (await run(admin.client, listing))["output"]
+        assert (await run(admin.client, restock))["success"]
+    assert len(restocks()) == 1
+    with pytest.raises(WorkshopError, match="a list for each server"):
+        codemode(allowed_tools={"inventory": "request_restock"})

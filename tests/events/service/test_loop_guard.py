@@ -2,18 +2,27 @@ import asyncio
 
 import pytest
 
-from lib.events import EventInput, PatternProcessorRuntime, ProcessorRuntime, define_processor
+from lib.events import (
+    EventInput,
+    PatternProcessorRuntime,
+    ProcessorRuntime,
+    create_events_client,
+    define_processor,
+)
 from lib.events.contract import Cause
-from lib.events.errors import RunawayLoop, StreamPaused
+from lib.events.errors import LoopEnded, RunawayLoop, StreamPaused
 from lib.events.service.loop_guard import MAX_ALTERNATIONS, MAX_CHAIN, LoopGuard
 from lib.events.testing import wait_for_event
 from tests.events.support import PATIENCE, PING, of_type, on_ping, ping_pong, until
 
 RESUME = {"type": "stream-resumed"}
+END = RESUME | {"payload": {"end_loop": True}}
+FIRST_PAGE = {"type": "page", "payload": {"number": 1}}
+DONE = {"type": "done"}
 TOO_LONG = Cause(origin="/a@2", types={"ping": MAX_CHAIN})
 
 
-async def test_two_processors_that_answer_each_other_are_paused_until_resumed(client):
+async def test_two_processors_that_answer_each_other_are_paused_until_the_loop_is_ended(client):
     async def ping_back(event, state, append):
         if event.type == "pong":
             await append(event=PING)
@@ -27,7 +36,7 @@ async def test_two_processors_that_answer_each_other_are_paused_until_resumed(cl
         assert "/a@2 led to a chain of 100" in pause.payload["reason"]
         with pytest.raises(StreamPaused, match="stream-resumed"):
             await client.append("/a", {"type": "note"})
-        await asyncio.wait_for(back.handled(await client.append("/a", RESUME)), PATIENCE)
+        await asyncio.wait_for(back.handled(await client.append("/a", END)), PATIENCE)
         await client.append("/a", {"type": "note"})
     assert [event.type for event in await client.read("/a", pause.offset)] == ["stream-resumed", "note"]
 
@@ -131,8 +140,69 @@ async def test_honest_work_waits_out_a_pause_and_a_straggler_does_not_pause_agai
         await client.append("/a", runaway)
     async with ProcessorRuntime(client, ping_pong(calls), "/a"):
         await until(lambda: calls)
-        await client.append("/a", RESUME)
+        await client.append("/a", END)
         await wait_for_event(client, "/a", "pong")
-    with pytest.raises(RunawayLoop):
+    with pytest.raises(LoopEnded):
         await client.append("/a", runaway)
     assert (len(calls), len(await of_type(client, "/a", "stream-paused"))) == (1, 1)
+
+
+def pager(last, send):
+    """A processor that asks for one page after another, up to `last`."""
+
+    async def turn(event, state, append):
+        if event.type == "page":
+            number = event.payload["number"]
+            await send(append, {"type": "page", "payload": {"number": number + 1}} if number < last else DONE)
+
+    return define_processor(slug="pager", after_append=turn)
+
+
+async def pages_in(client):
+    return [event.payload["number"] for event in await of_type(client, "/a", "page")]
+
+
+@pytest.mark.parametrize(
+    "send", [lambda append, event: append(event), lambda append, event: append.client.append("/a", event)]
+)
+async def test_a_resume_continues_a_finite_chain_with_nothing_lost_or_doubled(client, send):
+    async with ProcessorRuntime(client, pager(150, send), "/a"):
+        await client.append("/a", FIRST_PAGE)
+        await wait_for_event(client, "/a", "stream-paused")
+        await client.append("/a", RESUME)
+        await wait_for_event(client, "/a", "done")
+    assert await pages_in(client) == list(range(1, 151))
+    assert len(await of_type(client, "/a", "stream-paused")) == 1
+    assert not await of_type(client, "/a", "error-occurred")
+
+
+async def test_a_chain_goes_on_after_a_restart_of_service_and_runner_and_is_still_guarded(
+    restartable, monkeypatch
+):
+    monkeypatch.setattr("lib.events.service.loop_guard.MAX_CHAIN", 5)
+    stack, start_again = restartable
+    endless = pager(10**6, lambda append, event: append(event))
+    async with create_events_client(stack.url) as client:
+        async with ProcessorRuntime(client, endless, "/a"):
+            await client.append("/a", FIRST_PAGE)
+            await wait_for_event(client, "/a", "stream-paused")
+        resumed = await client.append("/a", RESUME)
+    await asyncio.to_thread(start_again)
+    async with create_events_client(stack.url) as client, ProcessorRuntime(client, endless, "/a"):
+        await wait_for_event(client, "/a", "stream-paused", after=resumed.offset)
+        assert await pages_in(client) == list(range(1, 10))
+
+
+async def test_a_resume_continues_a_finite_tree_of_new_streams(client, monkeypatch):
+    monkeypatch.setattr("lib.events.service.loop_guard.MAX_NEW_STREAMS", 10)
+
+    async def split(event, pings, append):
+        if event.stream_path.count("/") < 4:
+            await append(PING, "./left")
+            await append(PING, "./right")
+
+    async with PatternProcessorRuntime(client, on_ping(split), "/a/**") as runtime:
+        await client.append("/a", PING)
+        await wait_for_event(client, "/a", "stream-paused")
+        await client.append("/a", RESUME)
+        await until(lambda: sum(runtime.states.values()) == 15)

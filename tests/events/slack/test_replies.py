@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lib.events.slack import slack_functions
+from lib.events.slack import slack_functions, slack_message
 from lib.events.slack.bot import WORD_JOINER, plain_message
 from lib.settings import Settings
 from tests.events.agent_support import run
@@ -95,3 +95,27 @@ async def test_what_slack_will_not_take_is_explained(block, slack, code, reason)
 async def test_the_web_api_asks_for_a_token(block, slack):
     (web_client := slack.web_client()).token = None
     assert "SLACK_BOT_TOKEN" in (await block("await ctx.slack_api.users_info('U0MAI')", web_client))["error"]
+
+
+@pytest.mark.parametrize("way", ["command", "mention"])
+async def test_a_rate_limit_is_waited_out_unless_it_is_too_long_for_a_block(block, slack, way):
+    await getattr(slack, way)("Hi")
+    slack.retry_after = "1"
+    assert (await block("await ctx.slack.reply(2, 'Once')"))["duration"] >= 1
+    slack.retry_after = "60"
+    assert "Try again in 60 s" in (await block("await ctx.slack.reply(2, 'Never')"))["error"]
+    assert [post["text"] for post in slack.posts] == ["Once"]
+
+
+async def test_text_that_is_echoed_reads_as_it_was_typed(block, slack, client):
+    typed = "R&D: 1 < 2, and &lt; is an escape"
+    await slack.command(html.escape(typed))
+    await slack.mention(html.escape(typed))
+    assert [slack_message(event).text for event in await client.read(slack.path, 1)] == [
+        typed,
+        f"<@U0APP> {typed}",
+    ]
+    await block(
+        "await ctx.slack.reply(2, (await ctx.streams.read(after=1))[0]['payload']['raw_input']['text'])"
+    )
+    assert html.unescape(slack.posts[0]["text"]) == typed
