@@ -217,7 +217,9 @@ class Reporter:
 
     async def ask_user(self, text: str, **metadata: object) -> None:
         changes = self._changes.of(self.updater.task_id)
-        await self.updater.requires_input(status_message(*self._ids, text, changes=changes, **metadata))
+        await self.updater.requires_input(
+            status_message(self.updater.task_id, self.updater.context_id, text, changes=changes, **metadata)
+        )
 
     async def send_report(self, report: Report) -> None:
         data = json.loads(report.model_dump_json())

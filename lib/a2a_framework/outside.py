@@ -14,7 +14,8 @@ from typing import Any, cast
 from uuid import uuid4
 
 import httpx2
-from a2a.client import A2ACardResolver, Client, ClientCallContext, ClientConfig, ClientFactory
+from a2a.client import Client, ClientCallContext, ClientConfig, ClientFactory
+from a2a.client.card_resolver import parse_agent_card
 from a2a.server.agent_execution import AgentExecutor, RequestContext
 from a2a.server.events import EventQueue
 from a2a.server.tasks import TaskStore
@@ -53,7 +54,11 @@ MAX_RESPONSE_BYTES = 4 * 1024 * 1024
 MAX_DESCRIPTION = 500
 MAX_EXAMPLES = 5
 MAX_EXAMPLE = 120
+MAX_MODES = 20
+MAX_NOTE = 500
 BINDINGS = ["JSONRPC", "HTTP+JSON"]
+# What the SDK's parsers raise on JSON of the wrong shape.
+MALFORMED = (ParseError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
 # The key in our task's metadata for the ids that the other side gave its own task and context.
 REMOTE = "remote"
 
@@ -214,7 +219,7 @@ class _RemoteTask:
         elif self._reply.is_running and self._reply.note not in ("", note):
             updater = reporter.updater
             await updater.start_work(
-                status_message(updater.task_id, updater.context_id, self._reply.note[:500])
+                status_message(updater.task_id, updater.context_id, self._reply.note[:MAX_NOTE])
             )
 
     def _without_credential(self, event: StreamResponse) -> StreamResponse:
@@ -261,8 +266,9 @@ async def fetch_card(name: str, url: str, http: httpx2.AsyncClient, endpoint: st
     try:
         with _explained(f"{name} at {url}"):
             async with asyncio.timeout(CARD_SECONDS):
-                resolver = A2ACardResolver(http, url)
-                card = await resolver.get_agent_card(http_kwargs={"headers": {VERSION_HEADER: "1.0"}})
+                address = url.rstrip("/") + AGENT_CARD_WELL_KNOWN_PATH
+                response = await http.get(address, headers={VERSION_HEADER: "1.0"})
+            card = parse_agent_card(response.raise_for_status().json(object_hook=_without_js_wrapper))
     except TimeoutError:
         raise OutsideAgentError(f"{name} at {url} gave no card within {CARD_SECONDS} s.") from None
     spoken = [each for each in card.supported_interfaces if each.protocol_binding in BINDINGS]
@@ -315,10 +321,18 @@ def our_card(
         takes_material=takes_material,
     )
     card.skills[0].tags.append(OUTSIDE)
-    for mode in theirs.default_input_modes[: MAX_EXAMPLES * 4]:
+    for mode in theirs.default_input_modes[:MAX_MODES]:
         if mode not in (MATERIAL, *card.default_input_modes):
             card.default_input_modes.append(_one_line(mode, MAX_EXAMPLE))
     return card
+
+
+def _without_js_wrapper(fields: dict[str, Any]) -> dict[str, Any]:
+    """Mend a security scheme as @a2a-js/sdk 1.3 serves it: `{"scheme": {"$case": kind, "value": ...}}`."""
+    wrapped = fields.get("scheme")
+    return (
+        {wrapped["$case"]: wrapped["value"]} if isinstance(wrapped, dict) and "$case" in wrapped else fields
+    )
 
 
 def _client_for(card: AgentCard, http: httpx2.AsyncClient) -> Client:
@@ -360,8 +374,8 @@ def _explained(who: str) -> Iterator[None]:
     """Turn the many ways in which a stranger's server can fail into one plain error. Its words stay out."""
     try:
         yield
-    except (A2AError, httpx2.HTTPError, ParseError, ValueError, TypeError, KeyError, AttributeError) as error:
-        cause = error.__cause__ or error
+    except (A2AError, httpx2.HTTPError, *MALFORMED) as error:
+        cause = error if isinstance(error, httpx2.HTTPError) else error.__cause__ or error
         if isinstance(cause, httpx2.HTTPStatusError):
             status = cause.response.status_code
             advice = (

@@ -187,6 +187,16 @@ async def test_its_own_key_goes_where_its_card_asks_and_never_to_a_user(
     assert ("[key]" in reply.text, KEY in str(reply.task)) == (True, False)
 
 
+async def test_so_it_does_for_a_card_as_the_javascript_sdk_serves_it(client, duc, start, add):
+    freight = start()
+    scheme = {"$case": "apiKeySecurityScheme", "value": {"location": "header", "name": "X-Freight"}}
+    card = {"description": "Ships.", "url": freight.url, "securitySchemes": {"key": {"scheme": scheme}}}
+    freight.broken = JSONResponse(card)
+    add(freight, key=KEY).broken = None
+    assert (await client.send(duc, "freight", "Hue")).state == "completed"
+    assert freight.headers[-1]["x-freight"] == KEY
+
+
 async def test_our_token_is_for_its_url_alone_and_ends_with_the_session(stack, http, client, duc, start, add):
     secret = "a secret of the freight agent"
     freight = add(start(), our_token=True, secret=secret)
