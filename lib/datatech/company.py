@@ -17,9 +17,8 @@ from lib.datatech.spelling import NotUnderstood, regions_named, stems, words
 from lib.errors import listing
 from lib.sql_sandbox import QueryResult, SqlSandbox
 from lib.sql_sandbox.pool import MAX_WORKERS
-from lib.state import Parameters
+from lib.state import Parameters, sqlite_uri
 
-# A result has to fit in a model's context.
 MAX_SQL_ROWS = 500
 MAX_SQL_BYTES = 100_000
 
@@ -70,7 +69,7 @@ class Company:
         self._inode = self.path.stat().st_ino
         self._remembered: dict[object, tuple[object, object]] = {}
         self._connection = sqlite3.connect(
-            f"{self.path.as_uri()}?mode=ro", uri=True, timeout=LOCK_SECONDS, check_same_thread=False
+            f"{sqlite_uri(self.path)}?mode=ro", uri=True, timeout=LOCK_SECONDS, check_same_thread=False
         )
         self._connection.row_factory = sqlite3.Row
         self._disconnect = weakref.finalize(self, self._connection.close)

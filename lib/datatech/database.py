@@ -8,7 +8,7 @@ from pathlib import Path
 from lib.datatech import sample
 from lib.datatech.sample import PRODUCTS
 from lib.datatech.spelling import REGIONS
-from lib.errors import WorkshopError
+from lib.errors import WorkshopError, listing
 
 APPLICATION_ID = int.from_bytes(b"DTVN")
 # Raise this when the schema or the data changes: a file of another version is then built again.
@@ -70,15 +70,25 @@ def describe(tables: Set[str]) -> str:
 
 
 def _describe(table: str) -> str:
-    columns = ", ".join(column.split()[0] for column in TABLES[table].split(","))
-    return f"{table}({columns})" + (f" -- {NOTES[table]}" if table in NOTES else "")
+    return f"{table}({', '.join(_columns(table))})" + (f" -- {NOTES[table]}" if table in NOTES else "")
+
+
+def _columns(table: str) -> list[str]:
+    return [column.split()[0] for column in TABLES[table].split(",")]
 
 
 def ensure_database(path: Path) -> None:
-    """Build the database, unless it is there already."""
+    """Build the database, unless it is there already. One that someone has changed is never overwritten."""
     with _opened(path) as file:
-        if file.execute("PRAGMA user_version").fetchone() != (DATA_VERSION,):
+        marks = file.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
+        if marks != (APPLICATION_ID, DATA_VERSION):
             _write(file, scale=1)
+        for table in TABLES:
+            found = {name for (name,) in file.execute("SELECT name FROM pragma_table_info(?)", [table])}
+            missing = set(_columns(table)) - found
+            if missing:
+                lack = f"its table {table} lacks {listing(missing)}" if found else f"it has no table {table}"
+                raise sqlite3.DatabaseError(lack)
 
 
 def build_database(path: Path, scale: int = 1) -> None:
@@ -145,5 +155,5 @@ def _fill(draft: sqlite3.Connection, scale: int) -> None:
 
 
 def _insert(draft: sqlite3.Connection, table: str, rows: Iterable[Sequence[object]]) -> None:
-    places = ", ".join("?" for _ in TABLES[table].split(","))
+    places = ", ".join("?" for _ in _columns(table))
     draft.executemany(f"INSERT INTO {table} VALUES ({places})", rows)

@@ -1,5 +1,6 @@
 """Regions and periods as people type them: in English or Vietnamese, in any case, with or without accents."""
 
+import calendar
 import re
 import unicodedata
 from contextlib import suppress
@@ -72,6 +73,7 @@ SHORT_RANGE = re.compile(r"\W*\d+(\W+)\d+(?!\1\d)\W+\d")
 LATEST = ("latest", "latest month", "most recent", "most recent month")
 
 Period = tuple[str, str]
+Days = tuple[date, date]
 
 
 class NotUnderstood(WorkshopError):
@@ -98,42 +100,61 @@ def months_between(month: str | None, until: str | None) -> Period:
     month, until = (month or "").strip(), (until or "").strip()
     if not until:
         return period_named(month or "latest")
-    first, last = period_named(month or MONTHS[0])[0], period_named(until)[1]
+    first, last = _days_named(month or MONTHS[0])[0], _days_named(until)[1]
     if first > last:
-        raise NotUnderstood(f"The range starts in {first}, after its end in {last}. Swap the two.")
-    return first, last
+        raise NotUnderstood(f"The range starts on {first}, after its end on {last}. Swap the two.")
+    return _whole_months(first, last)
 
 
 def period_named(text: str) -> Period:
-    """First and last month of the period that `text` names. A day stands for its month."""
+    """First and last month of the month, quarter or year that `text` names."""
+    return _whole_months(*_days_named(text))
+
+
+def _whole_months(first: date, last: date) -> Period:
+    if first.day != 1 or last != _month_end(last):
+        days = f"{first}" if first == last else f"{first} to {last}"
+        raise NotUnderstood(
+            f"Only whole months exist here, so there is no figure for {days}. "
+            f"Ask for the month, {first:%Y-%m}, and say so; single days are only in the table `orders`."
+        )
+    return f"{first:%Y-%m}", f"{last:%Y-%m}"
+
+
+def _days_named(text: str) -> Days:
     spelling = " ".join(word for word in words(text) if word not in ("the", "of", "in"))
     if spelling in LATEST:
-        return MONTHS[-1], MONTHS[-1]
+        return _days_named(MONTHS[-1])
     readings = set() if SHORT_RANGE.match(text) else _readings(spelling)
     if not readings:
         raise NotUnderstood(f"{text!r:.80} is not a month, quarter or year with its year in full. {VALID}")
     if len(readings) > 1:
-        choices = " or ".join(sorted(first for first, _ in readings))
+        choices = " or ".join(sorted(f"{first:%Y-%m}" for first, _ in readings))
         raise NotUnderstood(f"{text!r:.80} is ambiguous: it could be in {choices}. {VALID}")
     first, last = readings.pop()
-    if first not in MONTHS or last not in MONTHS:
+    if f"{first:%Y-%m}" not in MONTHS or f"{last:%Y-%m}" not in MONTHS:
         raise NotUnderstood(f"There is no data for {text!r:.80}. {VALID}")
     return first, last
 
 
-def _readings(spelling: str) -> set[Period]:
+def _readings(spelling: str) -> set[Days]:
     readings = set()
     for pattern, length in PATTERNS:
         if match := pattern.fullmatch(spelling):
             with suppress(ValueError):  # No such date, so this is not how it was meant.
-                readings.add(_period(length, **match.groupdict("1")))
+                readings.add(_days(length, **match.groupdict()))
     return readings
 
 
-def _period(length: int, year: str, number: str = "1", day: str = "1") -> Period:
-    last = (NUMBERS.get(number) or int(number)) * length
-    start = date(int(year), last - length + 1, int(day))
-    return f"{year}-{start.month:02}", f"{year}-{last:02}"
+def _days(length: int, year: str, number: str = "1", day: str | None = None) -> Days:
+    """First and last day of the `number`th period of `length` months in a year, or of one day in it."""
+    last_month = (NUMBERS.get(number) or int(number)) * length
+    first = date(int(year), last_month - length + 1, int(day or 1))
+    return first, first if day else _month_end(first.replace(month=last_month))
+
+
+def _month_end(day: date) -> date:
+    return day.replace(day=calendar.monthrange(day.year, day.month)[1])
 
 
 def regions_named(text: str | None) -> tuple[Region, ...]:

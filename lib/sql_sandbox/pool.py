@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from lib.errors import WorkshopError
+from lib.state import sqlite_uri
 
 MAX_WORKERS = 32
 MAX_IDLE_WORKERS = 8
@@ -37,7 +38,7 @@ class Worker:
     def __init__(self, database: Path) -> None:
         # -I and -S leave out site-packages, which makes the start several times quicker.
         self.process = subprocess.Popen(
-            [sys.executable, "-I", "-S", WORKER_SCRIPT, database, database.as_uri()],
+            [sys.executable, "-I", "-S", WORKER_SCRIPT, database, sqlite_uri(database)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

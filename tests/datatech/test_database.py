@@ -169,3 +169,22 @@ def test_the_script_explains_a_bad_scale(tmp_path):
 def test_even_a_trusted_read_cannot_write(company):
     with pytest.raises(sqlite3.OperationalError, match="readonly"):
         company.rows("CREATE TABLE notes (text)")
+
+
+@pytest.mark.parametrize(
+    ("change", "finding"),
+    [
+        ("DROP TABLE orders", "it has no table orders"),
+        ("ALTER TABLE products RENAME price_vnd TO price", "its table products lacks price_vnd"),
+        ("PRAGMA application_id = 0", "it holds other data"),
+    ],
+)
+def test_a_file_with_another_schema_is_named_and_left_alone(tmp_path, change, finding):
+    path = tmp_path / "datatech.db"
+    build_database(path)
+    with closing(sqlite3.connect(path)) as file:
+        file.execute(change)
+    before = path.read_bytes()
+    with pytest.raises(DatabaseUnusable, match=rf"datatech\.db is not DataTech's database: {finding}"):
+        Company(path)
+    assert path.read_bytes() == before

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -8,7 +9,8 @@ import pytest
 
 from lib.datatech.company import one_product
 from lib.datatech.database import TABLES, readable_tables
-from lib.datatech.sample import INJECTION, PRODUCTS
+from lib.datatech.sample import CATEGORIES, INJECTION, PRODUCTS
+from lib.datatech.spelling import REGIONS
 from lib.mcp_framework import McpRequestFailed
 from lib.stack import ANALYTICS, INVENTORY
 from lib.workspace import Workspace
@@ -54,9 +56,9 @@ async def restocks(inventory):
             "analyst_mai",
             "query_revenue list_products",
             "revenue_review product_pitch",
-            "regions products revenue orders",
+            "",
         ),
-        ("viewer_nam", "list_products", "product_pitch", "regions products"),
+        ("viewer_nam", "list_products", "product_pitch", ""),
     ],
 )
 async def test_each_user_is_shown_their_own_tools_prompts_and_tables(
@@ -66,9 +68,9 @@ async def test_each_user_is_shown_their_own_tools_prompts_and_tables(
     assert {tool.name for tool in await connection.list_tools()} == set(tools.split())
     assert {prompt.name for prompt in await connection.list_prompts()} == set(prompts.split())
     uris = [str(resource.uri) for resource in await connection.list_resources()]
-    assert uris == ["datatech://company", "datatech://rules", "datatech://schema"]
+    assert uris == ["datatech://company", "datatech://rules"] + ["datatech://schema"] * bool(tables)
     texts = [await connection.read_resource(uri) for uri in uris]
-    assert [line.split("(")[0] for line in texts[2].splitlines()] == tables.split()
+    assert [line.split("(")[0] for line in "".join(texts[2:]).splitlines()] == tables.split()
     assert sum(map(len, texts)) < 1000
 
 
@@ -87,12 +89,79 @@ async def test_every_tool_is_described_and_only_the_restock_changes_anything(ana
         assert all(argument["description"] for argument in tool.input_schema["properties"].values())
 
 
-async def test_every_example_in_a_schema_is_accepted(analytics, inventory):
-    for connection in (analytics, inventory):
-        for tool in await connection.list_tools():
-            for name, argument in tool.input_schema["properties"].items():
-                for example in argument.get("examples", []) if tool.annotations.read_only_hint else []:
-                    assert await connection.call(tool.name, **{name: example})
+async def test_valid_values_stand_in_the_descriptions_and_each_is_accepted(analytics, inventory):
+    regions = [region.name for region in REGIONS]
+    for connection, tool, argument, values in [
+        (analytics, "query_revenue", "month", ["2026-03", "Q1 2026", "2026"]),
+        (analytics, "query_revenue", "region", regions),
+        (analytics, "find_customers", "region", regions),
+        (analytics, "list_products", "category", CATEGORIES),
+        (inventory, "stock_summary", "product", CATEGORIES),
+    ]:
+        (schema,) = [each.input_schema for each in await connection.list_tools() if each.name == tool]
+        assert not re.search("examples|anyOf", json.dumps(schema))
+        for value in values:
+            assert value in schema["properties"][argument]["description"]
+            assert await connection.call(tool, **{argument: value})
+        assert await connection.call(tool, **{argument: None})
+
+
+async def test_subtotals_shares_and_changes_agree_with_the_orders(analytics, company):
+    def total(first, last, region="%"):
+        return company.rows(
+            """SELECT sum(total_vnd) AS vnd FROM orders JOIN regions ON regions.id = region_id
+               WHERE status = 'completed' AND substr(ordered_on, 1, 7) BETWEEN ? AND ? AND name LIKE ?""",
+            (first, last, region),
+        )[0]["vnd"]
+
+    def change(now, before):
+        return pytest.approx(100 * (now / before - 1), abs=0.05)
+
+    result = await analytics.call("query_revenue", month="Q2 2026")
+    whole, hanoi = total("2026-04", "2026-06"), total("2026-04", "2026-06", "Hanoi")
+    assert result["by_region"][0] == {
+        "region": "Hanoi",
+        "revenue_vnd": hanoi,
+        "orders": sum(row["orders"] for row in result["rows"] if row["region"] == "Hanoi"),
+        "share_percent": pytest.approx(100 * hanoi / whole, abs=0.05),
+        "previous_vnd": total("2026-01", "2026-03", "Hanoi"),
+        "change_percent": change(hanoi, total("2026-01", "2026-03", "Hanoi")),
+    }
+    april = result["by_month"][0]
+    assert april["change_percent"] == change(total("2026-04", "2026-04"), total("2026-03", "2026-03"))
+    assert sum(month["orders"] for month in result["by_month"]) == result["total_orders"]
+    for name, first, last in [("previous", "2026-01", "2026-03"), ("year_before", "2025-04", "2025-06")]:
+        before = total(first, last)
+        assert list(result[name].values()) == [first, last, before, whole - before, change(whole, before)]
+
+
+async def test_a_period_is_not_compared_with_one_that_the_data_only_partly_covers(analytics):
+    result = await analytics.call("query_revenue", month="2025-02", until="2025-03", region="Hanoi")
+    assert (result["previous"], result["year_before"], result["by_region"]) == (None, None, None)
+
+
+async def test_a_model_gets_few_rows_and_is_told_so_while_a_program_gets_all(analytics):
+    result = await analytics.call_tool("execute_sql", {"query": "SELECT * FROM orders LIMIT 400"})
+    text, data = result.content[0].text, result.structured_content
+    shown = json.loads(text)
+    assert (len(data["rows"]), data["truncated"]) == (400, False)
+    assert len(text) < 3300 and shown["truncated"]
+    assert shown["rows"] == data["rows"][: len(shown["rows"])]
+    assert f"Only the first {len(shown['rows'])} rows" in shown["note"]
+
+
+async def test_a_restock_is_put_in_words_or_refused_before_anyone_is_asked(inventory):
+    (tool,) = [tool for tool in await inventory.list_tools() if tool.name == "request_restock"]
+    question = await inventory.preview(tool, {"product": "pho-max", "quantity": "5000"})
+    assert question == "Order 5,000 units of Mekong Max Phone (PHO-MAX), which has 3 in stock"
+    for product, quantity, cause in [
+        ("Mekong", 5, "several"),
+        ("iPhone 15", 5, "No product"),
+        ("cable", 0, "1"),
+    ]:
+        with pytest.raises(McpRequestFailed, match=cause):
+            await inventory.preview(tool, {"product": product, "quantity": quantity})
+    assert await restocks(inventory) == []
 
 
 async def test_revenue_agrees_with_the_orders(analytics, company):
@@ -116,6 +185,7 @@ async def test_a_bad_argument_is_told_what_is_valid(analytics):
     for tool, arguments, valid in [
         ("query_revenue", {"region": "banana"}, "Da Nang"),
         ("query_revenue", {"month": "banana"}, "2025-01 to 2026-12"),
+        ("query_revenue", {"month": "2026-12-15"}, "Only whole months"),
         ("query_revenue", {"city": "Hanoi"}, "month, region, until"),
         ("query_revenue", {"month": "9" * 5000}, "at most 200"),
         ("list_products", {"category": "banana"}, "Laptops"),

@@ -15,8 +15,7 @@ REGION_SPELLINGS = {
 PERIOD_SPELLINGS = {
     ("2026-03", "2026-03"): (
         "2026-03|2026/3|03/2026|3.2026|202603|Mar 2026|March, 2026|2026 March|march of 2026|tháng 3 năm 2026|"
-        "Tháng 03/2026|T3/2026|tháng ba năm 2026|2026-03-04|20260304|2026-03-04T10:30:00Z|15/03/2026|"
-        "03/15/2026|03/03/2026|March 4th, 2026|4 Mar 2026|ngày 4 tháng 3 năm 2026|２０２６－０３"
+        "Tháng 03/2026|T3/2026|tháng ba năm 2026|２０２６－０３"
     ),
     ("2026-05", "2026-05"): "May 2026|tháng năm năm 2026|tháng năm 2026",
     ("2025-09", "2025-09"): "Sept. 2025|September 2025",
@@ -63,6 +62,7 @@ def test_a_period_is_understood_however_it_is_typed(period):
     [
         ("03/04/2026", "could be in 2026-03 or 2026-04"),
         ("2024-12", "no data"),
+        ("2027-01-04", "no data"),
         ("Q1 2027", "no data"),
         *[
             (text, "is not a month")
@@ -89,18 +89,29 @@ def test_a_doubtful_period_is_refused_with_what_is_valid(text, cause):
 def test_a_range_runs_from_the_start_of_one_period_to_the_end_of_another():
     assert months_between("Q4 2025", "Q1 2026") == ("2025-10", "2026-03")
     assert months_between(None, "Feb 2025") == ("2025-01", "2025-02")
+    assert months_between("2026-01-01", "28 Feb 2026") == ("2026-01", "2026-02")
     assert months_between(" ", None) == ("2026-12", "2026-12")
     with pytest.raises(NotUnderstood, match="after its end"):
         months_between("2026-03", "2026-02")
 
 
 @given(st.dates(date(2025, 1, 1), date(2026, 12, 31)), st.sampled_from(["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y"]))
-def test_a_date_gives_its_own_month_unless_day_and_month_could_be_swapped(day, form):
+def test_a_date_is_read_as_its_day_unless_day_and_month_could_be_swapped(day, form):
     if day.day <= 12 and day.day != day.month:
         with pytest.raises(NotUnderstood, match="ambiguous"):
             period_named(day.strftime(form))
     else:
-        assert period_named(day.strftime(form)) == (f"{day:%Y-%m}",) * 2
+        with pytest.raises(NotUnderstood, match=f"Only whole months.*{day}"):
+            period_named(day.strftime(form))
+
+
+@pytest.mark.parametrize(
+    "text", ["2026-03-04", "20260304", "2026-03-04T10:30:00Z", "March 4th, 2026", "ngày 4 tháng 3 năm 2026"]
+)
+def test_a_day_is_never_taken_for_its_month(text):
+    for month, until in [(text, None), (text, "2026-05"), ("2026-01", text), (None, text)]:
+        with pytest.raises(NotUnderstood, match=r"Only whole months.*2026-03-04"):
+            months_between(month, until)
 
 
 @given(

@@ -5,11 +5,12 @@ import math
 from collections import defaultdict
 from typing import Annotated, Any
 
-from mcp.types import ToolAnnotations
-from pydantic import BaseModel, Field
+from mcp.types import CallToolResult, TextContent, ToolAnnotations
+from pydantic import BaseModel, Field, WithJsonSchema
+from pydantic_core import to_json
 
-from lib.datatech.company import MAX_SQL_ROWS, Company
-from lib.datatech.database import describe, readable_tables
+from lib.datatech.company import Company
+from lib.datatech.database import OPENED_BY, describe, readable_tables
 from lib.datatech.spelling import MONTHS, REGIONS
 from lib.identity import AccessDenied, current_caller
 from lib.mcp_framework import ANY_SCOPE, ScopedServer
@@ -19,11 +20,14 @@ from lib.sql_sandbox.sandbox import Value
 READ_ONLY = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 # Further queries wait their turn, so that one user cannot take every worker.
 QUERIES_AT_ONCE_PER_USER = 8
+# With the prompt and the tools, this much still fits a context window of 4,096 tokens.
+MAX_SQL_CHARACTERS = 3000
 
 COMPANY = (
     "DataTech Vietnam is an electronics retailer. "
     f"Regions: {', '.join(region.name for region in REGIONS)}. "
-    f"The data covers {MONTHS[0]} to {MONTHS[-1]}, the latest month."
+    f"The data covers {MONTHS[0]} to {MONTHS[-1]}. Take today as the last day of {MONTHS[-1]}: "
+    f"that is this month, and last month is {MONTHS[-2]}."
 )
 RULES = (
     "Money is in whole Vietnamese dong (VND).\n"
@@ -33,19 +37,29 @@ RULES = (
 )
 
 Cell = int | float | str | None
+# A parameter that may be left out. Its schema says only "string", which small models follow best.
+OptionalText = Annotated[str | None, WithJsonSchema({"type": "string"})]
 
 
 class SqlResult(BaseModel):
     columns: list[str]
     rows: list[list[Cell]]
     truncated: bool
+    note: str | None = None
 
 
-def text_argument(description: str, *examples: str) -> Any:
-    """Examples, not an enum: a client would refuse the other spellings that we understand."""
-    return Field(
-        description=description, examples=list(examples) or None, max_length=200, coerce_numbers_to_str=True
-    )
+def text_argument(description: str) -> Any:
+    """A short text. Its valid values belong in the description.
+
+    With an enum, a client would refuse the other spellings that we understand; and Ollama drops `examples`.
+    """
+    return Field(description=description, max_length=200, coerce_numbers_to_str=True)
+
+
+def compact(result: BaseModel, for_model: BaseModel | None = None) -> CallToolResult:
+    """A result as data for programs and as text for a model, without the indents that the SDK would add."""
+    text = (for_model or result).model_dump_json(exclude_none=True)
+    return CallToolResult(content=[TextContent(text=text)], structured_content=result.model_dump(mode="json"))
 
 
 def add_resources(server: ScopedServer) -> None:
@@ -59,23 +73,26 @@ def add_resources(server: ScopedServer) -> None:
         """How DataTech counts and reports."""
         return RULES
 
-    @server.resource("datatech://schema", scope=ANY_SCOPE)
+    @server.resource("datatech://schema", scope="sql:execute")
     async def schema() -> str:
-        """The tables that you may read."""
+        """The tables that your SQL may read."""
         return describe(readable_tables(current_caller().scopes))
 
 
 def add_sql_tool(server: ScopedServer, name: str, company: Company) -> None:
+    server.scopes.update(OPENED_BY)
     turns: defaultdict[str, asyncio.Semaphore] = defaultdict(
         lambda: asyncio.Semaphore(QUERIES_AT_ONCE_PER_USER)
     )
     description = (
         "Run one read-only SQL SELECT (SQLite) on the tables in datatech://schema, if no other tool fits. "
-        f"At most {MAX_SQL_ROWS} rows come back; `truncated` says if some were cut."
+        "Let the query do the counting, sums, shares and sorting: a long result is cut, and says `truncated`."
     )
 
     @server.tool(name, description=description, scope="sql:execute", annotations=READ_ONLY)
-    async def run_sql(query: Annotated[str, Field(description="The SQL query.")]) -> SqlResult:
+    async def run_sql(
+        query: Annotated[str, Field(description="The SQL query.")],
+    ) -> Annotated[CallToolResult, SqlResult]:
         caller = current_caller()
         try:
             async with turns[caller.user_id]:
@@ -83,7 +100,26 @@ def add_sql_tool(server: ScopedServer, name: str, company: Company) -> None:
         except QueryDenied as denial:
             raise AccessDenied(f"{caller.user_id} may not run this query. {denial}") from None
         rows = [[_as_json(value) for value in row] for row in result.rows]
-        return SqlResult(columns=result.columns, rows=rows, truncated=result.truncated)
+        whole = _sql_result(result.columns, rows, result.truncated)
+        return compact(whole, for_model=_shortened(whole))
+
+
+def _sql_result(columns: list[str], rows: list[list[Cell]], truncated: bool) -> SqlResult:
+    note = (
+        f"Only the first {len(rows)} rows are here, and there are more: do not total or count these. "
+        "Use GROUP BY, WHERE or fewer columns."
+    )
+    return SqlResult(columns=columns, rows=rows, truncated=truncated, note=note if truncated else None)
+
+
+def _shortened(result: SqlResult) -> SqlResult:
+    """As many whole rows as a model should be given."""
+    size = len(to_json(result.columns))
+    for count, row in enumerate(result.rows):
+        size += len(to_json(row)) + 1
+        if size > MAX_SQL_CHARACTERS:
+            return _sql_result(result.columns, result.rows[:count], truncated=True)
+    return result
 
 
 def _as_json(value: Value) -> Cell:

@@ -5,12 +5,19 @@ import secrets
 from datetime import UTC, datetime
 from typing import Annotated
 
-from mcp.types import ToolAnnotations
+from mcp.types import CallToolResult, ToolAnnotations
 from pydantic import BaseModel, BeforeValidator, Field
 
 from lib.datatech.company import Company, one_product, products_matching
-from lib.datatech.sample import PRODUCTS
-from lib.datatech.servers.common import READ_ONLY, add_resources, add_sql_tool, text_argument
+from lib.datatech.sample import CATEGORIES
+from lib.datatech.servers.common import (
+    READ_ONLY,
+    OptionalText,
+    add_resources,
+    add_sql_tool,
+    compact,
+    text_argument,
+)
 from lib.errors import WorkshopError
 from lib.identity import current_caller
 from lib.mcp_framework import ScopedServer
@@ -28,10 +35,12 @@ def _plainly_whole(quantity: object) -> object:
     return quantity
 
 
-NAMES = tuple(product.name for product in PRODUCTS)
-ProductName = Annotated[str, text_argument("The product's name or SKU.", *NAMES)]
-ProductFilter = Annotated[str | None, text_argument("A product's name or SKU. Leave out for all.", *NAMES)]
-LowOnly = Annotated[bool, Field(description="Only products that are low on stock, about to run out.")]
+ProductName = Annotated[str, text_argument("One product's name or SKU.")]
+ProductFilter = Annotated[
+    OptionalText,
+    text_argument(f"A product's name or SKU, or a category: {', '.join(CATEGORIES)}. Leave out for all."),
+]
+LowOnly = Annotated[bool, Field(description="Only products at or below their reorder level.")]
 Quantity = Annotated[
     int, Field(description="How many units to order.", ge=1, le=MAX_QUANTITY), BeforeValidator(_plainly_whole)
 ]
@@ -51,6 +60,8 @@ class StockLevel(BaseModel):
 
 class Stock(BaseModel):
     products: list[StockLevel]
+    count: int
+    total_units: int
 
 
 class RestockConflict(WorkshopError):
@@ -108,19 +119,37 @@ def inventory_server(name: str, company: Company, restocks: Database) -> ScopedS
     requests = Restocks(restocks)
 
     @server.tool(scope="products:read", annotations=READ_ONLY)
-    async def stock_summary(product: ProductFilter = None, low_only: LowOnly = False) -> Stock:
-        """Inventory: how many units are left in stock, and which are low, running out or need a restock."""
+    async def stock_summary(
+        product: ProductFilter = None, low_only: LowOnly = False
+    ) -> Annotated[CallToolResult, Stock]:
+        """The inventory: each product's units in stock, its reorder level, and whether it is low.
+
+        The most urgent come first.
+        """
         levels = [
             StockLevel(**row, low=row["stock"] <= row["reorder_level"])
             for row in products_matching(company, product)
         ]
         levels.sort(key=lambda level: level.stock - level.reorder_level)
-        return Stock(products=[level for level in levels if level.low or not low_only])
+        shown = [level for level in levels if level.low or not low_only]
+        return compact(Stock(products=shown, count=len(shown), total_units=sum(each.stock for each in shown)))
+
+    def describe_restock(product: str, quantity: int, request_id: str | None = None) -> str:
+        """The question for whoever approves. It fails as the call would, so nobody approves in vain."""
+        found = one_product(company, product)
+        units = f"{quantity:,} unit{'' if quantity == 1 else 's'}"
+        return f"Order {units} of {found['name']} ({found['sku']}), which has {found['stock']:,} in stock"
 
     # Not async: the SDK then runs it in a thread, and the wait for the disk holds up nobody else.
-    @server.tool(scope="stock:write", annotations=ADDS_ONLY)
+    @server.tool(
+        scope="stock:write", annotations=ADDS_ONLY, preview=describe_restock, idempotency_key="request_id"
+    )
     def request_restock(product: ProductName, quantity: Quantity, request_id: RequestId = None) -> Restock:
-        """Request a restock: order more units of one product from its supplier."""
+        """Request a restock: order more units of one product from its supplier.
+
+        The user is asked to approve each call before it runs, so do not ask them yourself.
+        A result means that they approved and the request is recorded. Stock rises only on delivery.
+        """
         found = one_product(company, product)
         return requests.record(current_caller().user_id, found["sku"], found["name"], quantity, request_id)
 
