@@ -1,5 +1,7 @@
 """The stand-in on the workshop's own servers, skills and agents, with questions as students type them."""
 
+import re
+
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
@@ -49,6 +51,58 @@ async def test_a_viewer_gets_products_but_nothing_in_place_of_revenue_or_stock(a
     ):
         run = await analytics("viewer_nam", question)
         assert (run.steps, run.answer[:8]) == ([], "I cannot")
+
+
+OTHER_QUESTIONS = [
+    "Which month had the highest revenue in Hanoi?",
+    "What was our total revenue?",
+    "What was the average revenue in 2026?",
+    "What was the revenue per order in March 2026?",
+    "How many orders were cancelled in 2026?",
+    "Why did revenue fall in Hanoi?",
+    "Revenue outside Hanoi in March 2026",
+    "What was the total revenue in Hanoi and Da Nang in March 2026?",
+    "How many laptops did we sell?",
+    "What is the total price of the laptops?",
+    "Which product sells the most?",
+    "How many customers do we have?",
+    "Write the KPI report for Hanoi",
+    "Prepare a price quote for 12 Pebble Mouse and a monitor",
+    "Which products are out of stock?",
+    "Which products are not low on stock?",
+]
+
+
+async def test_it_refuses_rather_than_answer_another_question(stack, login):
+    session, supervisor = login("admin_thiem"), stack.supervisor()
+    suggestions = set()
+    for question in OTHER_QUESTIONS:
+        answer = (await supervisor.ask(session, question, thread=question)).answer
+        assert "I cannot answer" in answer and "A real model could" in answer and "|" not in answer, question
+        suggestions.update(re.findall("I can answer “(.*?)”", answer))
+    assert len(suggestions) > 1
+    for question in suggestions:
+        assert "|" in (await supervisor.ask(session, question, thread=question)).answer, question
+
+
+async def test_a_new_question_keeps_no_filter_and_a_follow_up_keeps_all(stack, login):
+    session, supervisor = login("admin_thiem"), stack.supervisor()
+    for question, call in [
+        ("What is the stock of the Pebble Mouse?", 'stock_summary(product="Pebble Mouse")'),
+        ("And which products are low on stock?", "stock_summary(low_only=true)"),
+        ("How many laptops are in stock?", 'stock_summary(product="Laptops")'),
+        ("And phones?", 'stock_summary(product="Phones")'),
+        ("Revenue in Hanoi in March 2026", 'query_revenue(month="2026-03", region="Hanoi")'),
+        ("And in Da Nang?", 'query_revenue(month="2026-03", region="Da Nang")'),
+        ("Now what was the total revenue in 2026?", 'query_revenue(month="2026")'),
+        ("List the phones.", 'list_products(category="Phones")'),
+        ("Which of those is the cheapest?", "the lowest price_vnd is 3,790,000"),
+    ]:
+        assert call in (await supervisor.ask(session, question)).answer, question
+
+
+async def test_a_period_that_the_tool_chose_is_said(analytics):
+    assert "for the latest month" in (await analytics("analyst_mai", "What was the revenue in Hanoi?")).answer
 
 
 @pytest.mark.parametrize("place", ["Hue", "banana"])

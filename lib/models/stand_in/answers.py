@@ -1,45 +1,103 @@
-"""Tool results as Markdown. Nothing is computed: every figure is a tool's own."""
+"""What the stand-in writes: a tool's result as Markdown or, with no tools, a digest of its material.
+
+Nothing is computed: every figure is a tool's own.
+"""
 
 import json
 import re
-from typing import Any
 
 from lib.models.stand_in.wire import Json, Result, parse_json
-from lib.models.stand_in.words import SUPERLATIVES, stems, words_in
+from lib.models.stand_in.words import SUPERLATIVES, Token, stems, topics_of, words_in
 
 MOST_ROWS = 100
-PRICE_WORDS = {"cheapest", "priciest", "expensive"}
+MOST_LINES = 6
+REAL_MODEL = (
+    "I am the offline stand-in, and go by words alone. "
+    "A real model could answer yours, if your tools hold the data: see docs/models.md."
+)
+KINDS_OF_SUMMARY = stems("summary memo email briefing report note line up")
+
+Fact = tuple[str, str]
+
+_FIELD = re.compile(r"\b([a-z]\w{0,40}): (.{0,200}?)\.(?: |$)")
+# A last word with no vowel is a unit: `weight_kg`, `price_gbp`.
+_MEASURE = re.compile(r"(\w+)_([^aeiouy\W\d]{2,3}|usd|eur)")
 
 
-def is_document(text: str) -> bool:
-    return bool(re.match(r"\s*#{1,3} \S", text))
+class Unanswered(Exception):
+    """A result does not hold what was asked for. The message says what it lacks."""
 
 
-def report(result: Result, request: str) -> str:
-    """The call is always named, so that the reader sees which question the data answers."""
-    if is_document(result.text):
+def report(result: Result, question: list[Token], period: str = "", *, alone: bool = True) -> str:
+    """A result under the call that gave it, so that the reader sees which question the data answers."""
+    if re.match(r"\s*#{1,3} \S", result.text):
         return result.text.strip()
     shown = ", ".join(
         f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in result.arguments.items()
     )
     call = " ".join(f"{result.tool}({shown})".replace("`", "'").split())
-    return f"`{call}` returned:\n\n{_markdown(parse_json(result.text), request)}"
+    return (
+        f"`{call}` returned{period}:\n\n{_markdown(parse_json(result.text), question, alone) or 'Nothing.'}"
+    )
 
 
-def _markdown(value: object, request: str) -> str:
-    if isinstance(value, list):
-        return _list(value, request) if value else "Nothing."
-    if not isinstance(value, dict):
-        return (value.strip() or "Nothing.") if isinstance(value, str) else _cell(value)
-    fields = _with_records(value)
-    is_partial = bool(fields.get("truncated"))
-    blocks = [_markdown(each, "" if is_partial else request) for each in fields.values() if _is_long(each)]
+def _markdown(value: object, question: list[Token], alone: bool) -> str:
+    """One table, which is the one that the question names or else the first, and then the single values."""
+    if not isinstance(value, dict | list):
+        return value.strip() if isinstance(value, str) else _cell(value)
+    if isinstance(value, list) and not _are_records(value):
+        return "\n".join(f"- {_cell(item)}" for item in value[:MOST_ROWS])
+    fields = _with_records(value) if isinstance(value, dict) else {"rows": value}
+    tables = {name: each for name, each in fields.items() if _are_records(each)}
+    singles = {name: each for name, each in fields.items() if name not in tables}
+    blocks = []
+    if tables:
+        asked = topics_of(question)
+        named = [name for name in tables if set() < stems(name) <= asked]
+        records = tables[named[0] if len(named) == 1 else next(iter(tables))]
+        singles = {name: each for name, each in singles.items() if not isinstance(each, dict)}
+        blocks = [*_findings(records, singles, question, alone), _table(records[:MOST_ROWS])]
+        if len(records) > MOST_ROWS:
+            blocks.append("There are more, which I left out.")
+    blocks += [each for each in singles.values() if isinstance(each, str) and "\n" in each]
     line = " ".join(
         f"{name}: {'none' if each == [] else _cell(each, name).rstrip('.')}."
-        for name, each in fields.items()
-        if not _is_long(each) and (name, each) != ("truncated", False)
+        for name, each in singles.items()
+        if each not in blocks and (name, each) != ("truncated", False)
     )
-    return "\n\n".join([*blocks, line]).strip() or "Nothing."
+    return "\n\n".join([*blocks, line]).strip()
+
+
+def _findings(records: list[Json], singles: Json, question: list[Token], alone: bool) -> list[str]:
+    """The highest or lowest row, if that is asked. It raises if the answer would need any arithmetic."""
+    words, asked = {token.word for token in question}, topics_of(question)
+    if "sql" in asked:
+        return []
+    numbers = [name for name, each in singles.items() if type(each) in (int, float)]
+    columns = [name for name in records[0] if all(type(each.get(name)) in (int, float) for each in records)]
+    measures = [name for name in columns if stems(name) & asked]
+    totals = [name for name in numbers if "total" in words_in(name)]
+    if words & {"total", "overall"} and not (alone and (totals or len(records) == 1 or "many" in words)):
+        raise Unanswered("the result has no such total, and I do no sums")
+    if words & {"many", "count", "number"} and not (measures or "count" in numbers):
+        raise Unanswered("the result has no such count, and I do not count")
+    if "much" in words and not (measures or totals):
+        raise Unanswered("the result has no such amount")
+    picks = {SUPERLATIVES[word] for word in words & SUPERLATIVES.keys()}
+    if not picks:
+        return []
+    texts = [name for name, value in records[0].items() if isinstance(value, str)]
+    labels = [name for name in texts if stems(name) & asked] or texts[:2]
+    names = [" ".join(_cell(record.get(label)) for label in labels) for record in records]
+    is_whole = alone and not singles.get("truncated")
+    if not is_whole or len(picks) > 1 or len(measures) != 1 or len(set(names)) < len(names):
+        raise Unanswered(
+            "I can rank only the rows of one whole result, by one column that the question names"
+        )
+    pick, measure = picks.pop(), measures[0]
+    best = pick(record[measure] for record in records)
+    holders = ", ".join(name for name, record in zip(names, records, strict=True) if record[measure] == best)
+    return [f"Of these, the {'highest' if pick is max else 'lowest'} {measure} is {_cell(best)}: {holders}."]
 
 
 def _with_records(fields: Json) -> Json:
@@ -55,20 +113,8 @@ def _with_records(fields: Json) -> Json:
     return rest | {"rows": [dict(zip(names, row, strict=False)) for row in rows]}
 
 
-def _is_long(value: object) -> bool:
-    return _are_records(value) or (isinstance(value, str) and "\n" in value)
-
-
 def _are_records(value: object) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(each, dict) and each for each in value)
-
-
-def _list(items: list[Any], request: str) -> str:
-    shown = items[:MOST_ROWS]
-    blocks = [_table(shown)] if _are_records(items) else ["\n".join(f"- {_cell(item)}" for item in shown)]
-    if len(items) > MOST_ROWS:
-        blocks.append("There are more, which I left out.")
-    return "\n\n".join([*_extreme(items, request), *blocks] if _are_records(items) else blocks)
 
 
 def _table(records: list[Json]) -> str:
@@ -89,47 +135,22 @@ def _cell(value: object, column: str = "") -> str:
     return " ".join(text.split()).replace("|", "\\|")
 
 
-def _extreme(records: list[Json], request: str) -> list[str]:
-    """Point at the highest or lowest row, if the request names one column and no sum is needed."""
-    words = words_in(request)
-    asked = stems(request) | (stems("price") if PRICE_WORDS & set(words) else set())
-    picks = {SUPERLATIVES[word] for word in words if word in SUPERLATIVES}
-    named = [name for name in records[0] if stems(name) & asked]
-    measures = [name for name in named if all(type(record.get(name)) in (int, float) for record in records)]
-    texts = [name for name, value in records[0].items() if isinstance(value, str)]
-    labels = [name for name in texts if name in named] or texts[:2]
-    names = [" ".join(_cell(record.get(label)) for label in labels) for record in records]
-    if not picks or len(records) == 1:
-        return []
-    if len(picks) > 1 or len(measures) != 1 or len(set(names)) < len(names):
-        return ["I cannot tell from these rows which is the highest or lowest in the sense that you mean."]
-    pick, measure = picks.pop(), measures[0]
-    best = pick(record[measure] for record in records)
-    holders = ", ".join(name for name, record in zip(names, records, strict=True) if record[measure] == best)
-    return [f"Of these, the {'highest' if pick is max else 'lowest'} {measure} is {_cell(best)}: {holders}."]
-
-
-MOST_LINES = 6
-NOTHING_TO_GO_ON = "I cannot answer that: I have no tool, and the request holds no material to work from."
-
-Fact = tuple[str, str]
-
-_FIELD = re.compile(r"\b([a-z]\w{0,40}): (.{0,200}?)\.(?: |$)")
-# A last word with no vowel is a unit: `weight_kg`, `price_gbp`.
-_MEASURE = re.compile(r"(\w+)_([^aeiouy\W\d]{2,3}|usd|eur)")
-
-
 def digest(message: str) -> str:
-    """The material starts after the request's first line, or else after its colon."""
-    _, *material = re.split(r"\n" if "\n" in message.strip() else r":\s", message.strip(), maxsplit=1)
+    """Shorten and tidy the material, which starts after the request's first line, or else after its colon."""
+    request, *material = re.split(r"\n" if "\n" in message.strip() else r":\s", message.strip(), maxsplit=1)
     blocks = [_block(block) for block in re.split(r"\n\s*\n", "".join(material))]
     text = "\n\n".join(filter(None, blocks))
-    return f"In short, from the material given:\n\n{text}" if text else NOTHING_TO_GO_ON
+    if text and stems(request) & KINDS_OF_SUMMARY:
+        return f"In short, from the material given:\n\n{text}"
+    return (
+        "I cannot answer that: with no tool, I can only shorten material that comes with the request. "
+        f"Ask for the figures, and add “Then write a summary.” {REAL_MODEL}"
+    )
 
 
 def _block(block: str) -> str:
     lines = [line.strip() for line in block.splitlines() if line.strip("|-: ")]
-    prose = [_tidied(line) for line in lines if not re.match(r"[|#<]|.*:$", line)]
+    prose = [_tidied(line) for line in lines if not re.match(r"[|#<]|.*:$", line) and REAL_MODEL not in line]
     rows = [_cells(line) for line in lines if line.startswith("|")]
     records = [list(zip(rows[0], row, strict=False)) for row in rows[1:]]
     return "\n".join([*_shortened(prose), *_listed(records)])

@@ -1,27 +1,15 @@
 """What a tool is about and what it takes, read from its name, description and JSON schema."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from lib.models.stand_in.wire import Json, Schema, ToolSpec
-from lib.models.stand_in.words import (
-    NEGATIONS,
-    PRESENTATION,
-    SUPERLATIVES,
-    Token,
-    spelling,
-    stems,
-    text_of,
-    tokenize,
-    word_set,
-    words_in,
-)
+from lib.models.stand_in.wire import Json, Schema, ToolSpec, parse_json
+from lib.models.stand_in.words import spelling, stems, tokenize, word_set, words_in
 
 CHANGES = word_set("request create delete remove update set send cancel place submit save")
-DATE_NAMES = word_set("date day month quarter year period since until when deadline due")
+DATE_NAMES = word_set("date day month quarter year period since until when deadline due prior")
 PROSE_NAMES = word_set("request question task instruction instructions prompt query message text input")
 
 
@@ -48,6 +36,12 @@ class Parameter:
         examples = (self.examples or _examples(self.description)) if self.kind == "text" else ()
         return {spelling(str(value)): value for value in self.choices or examples if spelling(str(value))}
 
+    @property
+    def default(self) -> str:
+        """What the description says of leaving it out, such as "the latest month"."""
+        found = re.search(r"(?:Leave out for|Defaults? to) ([^.]+)", self.description)
+        return found[1] if found and found[1] != "all" else ""
+
     @cached_property
     def value_words(self) -> frozenset[str]:
         return stems(" ".join(map(str, self.known_values.values())))
@@ -60,6 +54,8 @@ class Tool:
     description: str
     parameters: tuple[Parameter, ...]
     preset: Json = field(default_factory=dict)
+    # Whether it only fetches an entry of the system prompt's catalogue, as activating a skill does.
+    is_guide: bool = False
 
     @cached_property
     def terms(self) -> frozenset[str]:
@@ -67,16 +63,24 @@ class Tool:
 
     @cached_property
     def vocabulary(self) -> frozenset[str]:
-        return self.terms | stems(self.description)
+        """The words of its first paragraph. Later ones are about details, as is what an agent lists."""
+        if self.takes_prose:
+            return self.terms | stems(self.description) - self.details
+        return self.terms | stems(self.description.partition("\n\n")[0])
+
+    @cached_property
+    def details(self) -> frozenset[str]:
+        """The words of the values that it lists."""
+        listed = " ".join(re.findall(r"\([^()]*,[^()]*\)", self.description))
+        return stems(listed).union(*(each.value_words for each in self.parameters))
+
+    @property
+    def takes_prose(self) -> bool:
+        return any(each.kind == "prose" for each in self.parameters)
 
     @property
     def makes_changes(self) -> bool:
         return not CHANGES.isdisjoint(words_in(self.name)[:1])
-
-    @property
-    def is_guide(self) -> bool:
-        """Whether it only fetches an entry of the system prompt's catalogue, as activating a skill does."""
-        return bool(self.preset) and not any(each.required for each in self.parameters)
 
     def serves(self, guide: "Tool") -> bool:
         """Whether it works inside that guide, as `recipe_note(name, ...)` does in `open_recipe(name)`."""
@@ -103,13 +107,48 @@ def with_catalogue(tools: list[Tool], system_prompt: str) -> list[Tool]:
     return [each for each in choices if each.is_guide or not any(each.serves(guide) for guide in guides)]
 
 
+def steps_in(text: str, guide: Tool, tools: list[Tool]) -> list[Tool]:
+    """The tools that a guide's numbered steps name, each given the values that its step spells out."""
+    by_name = {tool.name: tool.given(guide.preset) if tool.serves(guide) else tool for tool in tools}
+    # A step answers for the guide's whole subject, and for the subject of any tool that the guide speaks of.
+    subjects = [word for tool in tools for word in words_in(tool.name) if stems(word) <= stems(text)]
+    description = " ".join([guide.title, guide.description, *subjects])
+    steps = []
+    for step in re.findall(r"^\d+[.)] .*(?:\n[ \t]+\S.*)*", text, re.MULTILINE):
+        literals = re.findall(r"(?:\b(\w+):?\s+)?`([^`]+)`", re.sub(r"`(\w+)`(?=:?\s+`)", r"\1", step))
+        tool = next((by_name[literal] for _, literal in literals if literal in by_name), None)
+        if tool:
+            for label, literal in literals:
+                tool = tool if literal in by_name else _with_literal(tool, label, literal)
+            steps.append(replace(tool, description=f"{description} {tool.description}"))
+    return steps
+
+
+def _with_literal(tool: Tool, label: str, literal: str) -> Tool:
+    """Read "`size=3`" and "size `3`" alike. A value with no label takes the next required place."""
+    parameters = {each.name: each for each in tool.parameters}
+    name, _, value = (each.strip() for each in literal.partition("="))
+    if name in parameters or name in tool.preset:
+        label, literal = name, value.strip("\"'")
+    if not literal or label in tool.preset or literal in tool.preset.values():
+        return tool
+    required = (each for each in tool.parameters if each.required and each.kind != "prose")
+    parameter = parameters.get(label) or next(required, None)
+    if not parameter:
+        return tool
+    is_json = parameter.is_list or parameter.kind in ("number", "boolean", "object")
+    return tool.given({parameter.name: parse_json(literal) if is_json else literal})
+
+
 def _entries(tool: Tool, catalogue: dict[str, str]) -> list[Tool]:
-    return [
-        replace(tool.given({parameter.name: value}), title=value, description=catalogue[value])
-        for parameter in tool.parameters
-        for value in parameter.choices
-        if parameter.required and isinstance(value, str) and value in catalogue
-    ]
+    entries = []
+    for parameter in tool.parameters:
+        for value in parameter.choices if parameter.required else ():
+            if isinstance(value, str) and value in catalogue:
+                entry = tool.given({parameter.name: value})
+                is_guide = not any(each.required for each in entry.parameters)
+                entries.append(replace(entry, title=value, description=catalogue[value], is_guide=is_guide))
+    return entries
 
 
 def _plain(schema: Schema, root: Schema) -> Schema:
@@ -125,7 +164,7 @@ def _parameter(name: str, root: Schema, about_sql: bool) -> Parameter:
     choices = tuple(value.enum or ([] if value.const is None else [value.const]))
     description = declared.description or whole.description
     kind = _kind(name, value, description, about_sql)
-    if kind == "text" and required and not choices and name in PROSE_NAMES:
+    if kind == "text" and not choices and (name == "request" or (required and name in PROSE_NAMES)):
         kind = "prose"
     examples = tuple(declared.examples or value.examples)
     is_list, is_whole = whole.type == "array", "integer" in value.type
@@ -155,87 +194,3 @@ def _examples(description: str) -> list[str]:
         r"(?::|such as|e\.g\.,?|one of:?) ((?:[\w-]+, )*[\w-]+(?:,| or|, or) [\w-]+)", description
     )
     return [*(item for found in lists for item in re.split(r",? or |, ", found)), *names]
-
-
-LONGEST_VALUE = 5
-ARTICLES = word_set("the a an our my")
-JOINERS = word_set("and or , vs versus with")
-NO_SUBJECT = {*NEGATIONS, *PRESENTATION, *SUPERLATIVES, "expensive"}
-
-
-@dataclass(frozen=True)
-class Mention:
-    """Its kind is a token's, or `value` if the tool lists it, or `phrase` for words that it does not know."""
-
-    kind: str
-    text: str
-    position: int
-    before: tuple[str, ...]
-    after: str
-
-    @property
-    def cue(self) -> str:
-        """The word that leads to it, such as "from"."""
-        return next((word for word in self.before if word not in ARTICLES and word != ":"), "")
-
-    @property
-    def is_negated(self) -> bool:
-        return not NEGATIONS.isdisjoint(self.before[:2]) or self.before[:2] == ("than", "other")
-
-
-def mentions_in(tokens: list[Token], tool: Tool) -> list[Mention]:
-    words = ["", *(token.word for token in tokens), ""]
-    return [
-        Mention(
-            kind,
-            tokens[start].value if end == start + 1 else text_of(tokens[start:end]),
-            start,
-            tuple(reversed(words[max(0, start - 2) : start + 1])),
-            words[end + 1],
-        )
-        for kind, start, end in _spans(tokens, tool)
-    ]
-
-
-def _spans(tokens: list[Token], tool: Tool) -> Iterator[tuple[str, int, int]]:
-    values = {value for parameter in tool.parameters for value in parameter.known_values}
-    start = 0
-    while start < len(tokens):
-        token = tokens[start]
-        if end := _end_of_value(tokens, start, values):
-            yield "value", start, end
-        elif _is_strange(token, tool):
-            end = start + 1
-            while (
-                end < len(tokens)
-                and _is_strange(tokens[end], tool)
-                and not _end_of_value(tokens, end, values)
-            ):
-                end += 1
-            yield "phrase", start, end
-        elif token.kind not in ("word", "mark") and not _is_a_term(token, tool):
-            yield token.kind, start, start + 1
-        start = end or start + 1
-
-
-def _end_of_value(tokens: list[Token], start: int, values: set[str]) -> int | None:
-    if tokens[start].is_filler or tokens[start].kind in ("sql", "date"):
-        return None
-    for end in range(min(len(tokens), start + LONGEST_VALUE), start, -1):
-        if (
-            tokens[end - 1].kind != "mark"
-            and spelling(" ".join(t.value for t in tokens[start:end])) in values
-        ):
-            return end
-    return None
-
-
-def _is_strange(token: Token, tool: Tool) -> bool:
-    is_grammar = token.is_filler or token.word in NO_SUBJECT
-    return token.kind == "word" and not is_grammar and not stems(token.word) <= tool.vocabulary
-
-
-def _is_a_term(token: Token, tool: Tool) -> bool:
-    """Whether a capitalised word is the tool's own term, such as "PDF", and so no value for it."""
-    known = tool.vocabulary if token.text.isupper() else tool.terms
-    return token.kind == "name" and not any(map(str.isdigit, token.text)) and stems(token.value) <= known

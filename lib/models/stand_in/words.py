@@ -1,4 +1,4 @@
-"""The little English that the stand-in knows."""
+"""The little English that the stand-in knows, and a request cut into its words and values."""
 
 import re
 import unicodedata
@@ -10,34 +10,76 @@ def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# Words that say how to present something. They can pick a tool, but no tool has to account for them.
+# Words that say how to present something. They can pick an agent, but no tool has to account for them.
 PRESENTATION = word_set(
     "write draft summarise summarize compare report summary overview breakdown data figures details "
-    "information info number numbers amount count run execute describe calculate compute level levels"
+    "information info number numbers amount count run execute describe level levels unit units"
 )
-ASKING = word_set(
-    "what which who when where why how please also tell show give get list find check look fetch "
-    "make create produce prepare"
-)
-OPENERS = ASKING | word_set("write draft summarise summarize compare run execute describe calculate")
+ASKING = word_set("what which who how please also tell show give get list find check look fetch make prepare")
+OPENERS = ASKING | word_set("why when where write draft summarise summarize compare run execute describe")
 SUPERLATIVES = {
     **dict.fromkeys(word_set("highest largest biggest longest most priciest"), max),
     **dict.fromkeys(word_set("lowest smallest shortest least fewest cheapest"), min),
 }
 SYNONYMS = {
-    **dict.fromkeys(word_set("cost costs"), "price"),
-    **dict.fromkeys(word_set("earn earned earnings income money turnover"), "sales"),
+    **dict.fromkeys(word_set("cost costs cheapest priciest expensive"), "price"),
+    **dict.fromkeys(word_set("earn earned earnings income turnover"), "sales"),
     **dict.fromkeys(word_set("reorder reordered"), "order"),
     **dict.fromkeys(word_set("percent percentage percentages proportion proportions"), "share"),
+    **dict.fromkeys(word_set("summarise summarize"), "summary"),
+    "draft": "write",
 }
+# Turns of phrase that name a topic without its word.
+IDIOMS = {r"^(?:tell .*about|describe) ": "search", r"^how much (?:is|are) ": "price"}
 NEGATIONS = word_set("not no never non without except excluding outside besides isn't aren't don't doesn't")
-FILLER = ASKING | word_set(
-    "a an the this that these those it its they them their there here i me my we us our you your "
-    "is are was were be been being am do does did done has have had can could will would shall should may "
-    "and or but so then if as than of in on at for from to by with about between during into per "
-    "until through under over above below up vs versus s t all any each every some both one only just very "
-    "many much total overall now right currently current latest today again same too want need like know "
-    "see let use using call called named name names tool thanks thank hello hi short brief quick made got"
+BACK_REFERENCES = word_set("it its they them those these same instead")
+FILLER = word_set(
+    "a an the this that their there here i me my we us our you your is are was were be been being am "
+    "do does did has have had can could would and or but so then as of in on at for from to by with about "
+    "between during into per until through vs versus against s t all any each every some both one only "
+    "just many much total overall now right currently current latest again too want like know see let "
+    "use using call called named name names tool thanks thank hello hi short brief quick came come left"
+).union(ASKING, BACK_REFERENCES)
+
+MONTHS = "January February March April May June July August September October November December"
+_NAMES = MONTHS.split()
+_MONTH = "|".join(f"{name}|{name[:3]}" for name in _NAMES) + "|Sept"
+_YEAR = r"(?:19|20)\d\d"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+
+DATE = rf"""(?:(?i:
+      {_YEAR}[-/]\d\d?(?:[-/]\d\d?)? | (?:\d\d?/){{1,2}}{_YEAR}
+    | (?:{_DAY}\s)?(?:{_MONTH})\.?(?:\s{_DAY})?,?\s(?:of\s)?{_YEAR}
+    | Q[1-4](?:[\s/-](?:of\s)?{_YEAR})? | {_YEAR}[\s-]?Q[1-4]
+    | (?:first|second|third|fourth|last)\s(?:quarter|half)\s(?:of\s)?{_YEAR}
+    | (?:last|this|next|previous|past)\s(?:\w+\s(?:week|month|quarter|year)s|week|month|quarter|year)
+    | (?<=\bin\s){_YEAR} | today | yesterday | tomorrow | {"|".join(name for name in _NAMES if name != "May")}
+    ) | (?<=\w\s)(?:{_MONTH})
+)(?!\w)"""
+
+
+SQL_VERBS = "SELECT|WITH|INSERT|UPDATE|DELETE|DROP|CREATE|ALTER|PRAGMA|ATTACH"
+SCALES = {"k": 1e3, "thousand": 1e3, "M": 1e6, "million": 1e6, "billion": 1e9}
+# "One" is left out: it is far more often a pronoun.
+_COUNTING = "two three four five six seven eight nine ten eleven twelve"
+NUMERALS = {word: number for number, word in enumerate(_COUNTING.split(), 2)} | {"twenty": 20, "fifty": 50}
+SIGNS = {"%": "percent", "-": "to", "–": "to", "running out": "low", "running low": "low", "look up": "find"}
+
+_TOKEN = re.compile(
+    rf"""
+      (?P<sql> ```(?s:.+?)``` | `(?i:{SQL_VERBS})\s[^`]+` | "(?:{SQL_VERBS})\s[^"]+"
+             | (?:(?:{SQL_VERBS})\s | (?:^|(?<=:\s)|(?<=(?i:sql)\s))(?i:select\s(?=(?s:.*?)\bfrom\b)))(?s:.+)
+             | (?<=:\s)(?i:{SQL_VERBS})\s(?s:.+) )
+    | (?P<quoted> "[^"\n]*" | “[^“”\n]*” | `[^`\n]*` | ['‘][^'‘’\n]+['’](?!\w) )
+    | (?P<date> {DATE} )
+    | (?P<number> (?: -?\d{{1,3}}(?:\.\d{{3}}){{2,9}} | {"|".join(NUMERALS)}
+                   | -?(?:\d{{1,3}}(?:,\d{{3}}){{1,9}}|\d{{1,30}})(?:\.\d+)? )
+                 (?:\s?(?:{"|".join(SCALES)})\b)? (?:(?=(?:k?g|[kcm]m)\b)|(?![\w@]|[-.:/]\w)) )
+    | (?P<word> running\ (?:out|low)\b | [Ll]ook\ up\b
+             | (?:(?<=\w\s)[A-Z][a-z]+\sof\s(?:the\s)?(?=[A-Z])(?!{DATE}))?\w+(?:[-.@+/'’]\w+|:\d\d)* )
+    | (?P<mark> [,;:.?!%\n] | [-–](?=\s?{DATE}) )
+    """,
+    re.VERBOSE,
 )
 
 
@@ -73,23 +115,6 @@ def spelling(text: str) -> str:
     return re.sub(r"(?<=\w\w\w)(?:ies|es|s|e|y)$", "", "".join(words_in(text)))
 
 
-MONTHS = "January February March April May June July August September October November December"
-_NAMES = MONTHS.split()
-_MONTH = "|".join(f"{name}|{name[:3]}" for name in _NAMES) + "|Sept"
-_YEAR = r"(?:19|20)\d\d"
-_DAY = r"\d\d?(?:st|nd|rd|th)?"
-
-DATE = rf"""(?:(?i:
-      {_YEAR}[-/]\d\d?(?:[-/]\d\d?)? | (?:\d\d?/){{1,2}}{_YEAR}
-    | (?:{_DAY}\s)?(?:{_MONTH})\.?(?:\s{_DAY})?,?\s(?:of\s)?{_YEAR}
-    | Q[1-4](?:[\s/-](?:of\s)?{_YEAR})? | {_YEAR}[\s-]?Q[1-4]
-    | (?:first|second|third|fourth|last)\s(?:quarter|half)\s(?:of\s)?{_YEAR}
-    | (?:last|this|next|previous|past)\s(?:\w+\s(?:week|month|quarter|year)s|week|month|quarter|year)
-    | (?<=\bin\s){_YEAR} | yesterday | tomorrow | {"|".join(name for name in _NAMES if name != "May")}
-    ) | (?<=\w\s)(?:{_MONTH})
-)(?!\w)"""
-
-
 def is_year(text: str) -> bool:
     return bool(re.fullmatch(_YEAR, text))
 
@@ -112,30 +137,6 @@ def iso(text: str, usual_year: str | None) -> str:
     return f"{year}-{number:02}" + (f"-{int(day[0]):02}" if day else "")
 
 
-SQL_VERBS = "SELECT|WITH|INSERT|UPDATE|DELETE|DROP|CREATE|ALTER|PRAGMA|ATTACH"
-SCALES = {"k": 1e3, "thousand": 1e3, "M": 1e6, "million": 1e6, "billion": 1e9}
-# "One" is left out: it is far more often a pronoun.
-_COUNTING = "two three four five six seven eight nine ten eleven twelve"
-NUMERALS = {word: number for number, word in enumerate(_COUNTING.split(), 2)} | {"twenty": 20, "fifty": 50}
-SIGNS = {"%": "percent", "-": "to", "–": "to"}
-
-_TOKEN = re.compile(
-    rf"""
-      (?P<sql> ```(?s:.+?)``` | `(?i:{SQL_VERBS})\s[^`]+` | "(?:{SQL_VERBS})\s[^"]+"
-             | (?:(?:{SQL_VERBS})\s | (?:^|(?<=:\s)|(?<=(?i:sql)\s))(?i:select\s(?=(?s:.*?)\bfrom\b)))(?s:.+)
-             | (?<=:\s)(?i:{SQL_VERBS})\s(?s:.+) )
-    | (?P<quoted> "[^"\n]*" | “[^“”\n]*” | `[^`\n]*` | ['‘][^'‘’\n]+['’](?!\w) )
-    | (?P<date> {DATE} )
-    | (?P<number> (?: -?\d{{1,3}}(?:\.\d{{3}}){{2,9}} | {"|".join(NUMERALS)}
-                   | -?(?:\d{{1,3}}(?:,\d{{3}}){{1,9}}|\d{{1,30}})(?:\.\d+)? )
-                 (?:\s?(?:{"|".join(SCALES)})\b)? (?:(?=(?:k?g|[kcm]m)\b)|(?![\w@]|[-.:/]\w)) )
-    | (?P<word> (?:(?<=\w\s)[A-Z][a-z]+\sof\s(?:the\s)?(?=[A-Z])(?!{DATE}))?\w+(?:[-.@+/'’]\w+|:\d\d)* )
-    | (?P<mark> [,;:.?!%\n] | [-–](?=\s?{DATE}) )
-    """,
-    re.VERBOSE,
-)
-
-
 @dataclass(frozen=True)
 class Token:
     """Its kind is sql, quoted, date, number, name, word or mark. `space` is what stood before it."""
@@ -146,7 +147,7 @@ class Token:
 
     @cached_property
     def word(self) -> str:
-        return SIGNS.get(self.text) or fold(self.text).replace("’", "'").removesuffix("'s")
+        return SIGNS.get(self.text.lower()) or fold(self.text).replace("’", "'").removesuffix("'s")
 
     @property
     def value(self) -> str:
@@ -176,6 +177,15 @@ def tokenize(text: str) -> list[Token]:
 def is_only_values(tokens: list[Token]) -> bool:
     """As "In Oslo." is: no request by itself."""
     return all(token.is_filler or token.kind in ("name", "date", "quoted") for token in tokens)
+
+
+def topics_of(tokens: list[Token]) -> frozenset[str]:
+    """What a request is about, by its ordinary words. Its names are values."""
+    words = [token.word for token in tokens if token.kind == "word"]
+    words += ["sql" for token in tokens if token.kind == "sql"]
+    said = " ".join(token.word for token in tokens)
+    words += [topic for idiom, topic in IDIOMS.items() if re.search(idiom, said)]
+    return stems(" ".join(words))
 
 
 def text_of(tokens: list[Token]) -> str:

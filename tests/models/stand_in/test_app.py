@@ -56,9 +56,10 @@ def test_a_request_that_it_cannot_serve_is_refused_with_the_reason(http, body, s
 
 @pytest.mark.parametrize(
     "schema",
-    [True, {}, {"type": ["string", "null"]}, {"$ref": "#/$defs/Loop"}, {"anyOf": [{"type": "string"}]}],
+    [True, {}, {"type": ["string", "null"]}, {"$ref": "#/$defs/Name"}, {"anyOf": [{"type": "string"}]}],
 )
 def test_an_unusual_but_valid_schema_is_served(http, schema):
-    loop = {"Loop": {"type": "array", "items": {"$ref": "#/$defs/Loop"}}}
-    response = http.post(ROUTE, json=offering({"properties": {"name": schema}, "$defs": loop}))
+    defs = {"Name": {"type": "string"}, "Loop": {"type": "array", "items": {"$ref": "#/$defs/Loop"}}}
+    properties = {"name": schema, "loop": {"$ref": "#/$defs/Loop"}}
+    response = http.post(ROUTE, json=offering({"properties": properties, "$defs": defs}))
     assert response.json()["choices"][0]["message"]["tool_calls"][0]["function"]["name"] == "greet"

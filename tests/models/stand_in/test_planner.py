@@ -72,22 +72,31 @@ def test_it_invents_no_argument(talk):
 
 
 def test_it_writes_no_sql(talk):
-    assert "needs `query`" in talk("Use SQL to find the oldest loan", tools=[run_query]).answer
+    result = talk("Use SQL to find the oldest loan", tools=[run_query])
+    assert (result.calls, result.answer[:8]) == ([], "I cannot")
 
 
 @pytest.mark.parametrize(
     ("question", "unused"),
     [
-        ("Visitors except Harbour", "not Harbour"),
+        ("Visitors except Harbour", "except Harbour"),
         ("Which books are overdue?", "overdue"),
         ("Which books did we hold in 2019-04?", "2019-04"),
         ("Visitors over 300", "300"),
+        ("Visitors since March 2031", "since"),
+        ("Why were there visitors?", "Why"),
+        ("Which books are not available?", "not available"),
+        ("Visitors per day", "per day"),
+        ("Top 2 branches by visitors in 2030", "2"),
     ],
 )
-def test_what_it_could_not_place_is_said_before_the_data(talk, question, unused):
+def test_a_word_that_it_has_no_place_for_is_refused_with_a_question_that_works(talk, question, unused):
     result = talk(question)
-    assert [arguments for _, arguments in result.calls] == [{}]
-    assert result.answer.startswith(f"I could not take “{unused}” into account")
+    assert result.calls == []
+    assert re.match(f"I cannot answer .* no place in it for .*“{unused}”", result.answer)
+    assert "A real model could" in result.answer
+    (suggestion,) = re.findall("I can answer “(.*?)”", result.answer)
+    assert talk(suggestion).answer.startswith("`")
 
 
 def test_the_owner_that_the_prompt_introduces_is_no_filter(talk):
@@ -112,8 +121,8 @@ def test_a_tool_s_error_is_reported_and_not_retried(talk):
     [
         ("Which book has the most pages?", "the highest pages is 474: Emma"),
         ("Which book has the fewest copies?", "the lowest copies is 0: Dune"),
-        ("Which branch had the most visitors?", "I cannot tell"),
-        ("Which book is the longest?", "I cannot tell"),
+        ("Which branch had the most visitors?", "I can rank only"),
+        ("Which book is the longest?", "I can rank only"),
     ],
 )
 def test_it_ranks_only_where_one_named_column_decides_without_a_sum(talk, question, expected):
@@ -134,8 +143,8 @@ def test_it_ranks_only_where_one_named_column_decides_without_a_sum(talk, questi
         (["Renew Dune for 2 weeks", "And Emma?"], {"title": "Emma", "weeks": 2}),
         (["List the novels", "Which of those has the most pages?"], {"genre": "novel"}),
         (["Visitors in Harbour in March 2031", "Old Town?"], {"month": "2031-03", "branch": "Old Town"}),
-        (["List the novels", "Which is the longest?"], {"genre": "novel"}),
-        (["Visitors in Harbour in March 2031", "And for all branches?"], {"month": "2031-03"}),
+        (["Visitors in Harbour", "Now how many visitors came in 2030?"], {"month": "2030"}),
+        (["List the novels", "And which books are available?"], {"available_only": True}),
         (["Visitors in Harbour", "And which novels are there?"], {"genre": "novel"}),
         (["Visitors in Harbour", "How many visitors in 2030?"], {"month": "2030"}),
     ],
@@ -268,7 +277,11 @@ def test_with_no_tools_it_writes_from_the_material_alone(talk):
 
 
 def test_with_neither_tools_nor_material_it_cannot(talk):
-    assert talk("Write a poem about 2031", tools=[]).answer.startswith("I cannot")
+    assert talk("Write a summary of 2031", tools=[]).answer.startswith("I cannot")
+
+
+def test_it_does_not_pass_a_summary_off_as_another_kind_of_text(talk):
+    assert talk("Write a poem.\n\nLoans rose by 12%.", tools=[]).answer.startswith("I cannot")
 
 
 @pytest.mark.parametrize(
@@ -300,15 +313,39 @@ def test_any_text_gets_an_answer_or_complete_calls_to_offered_tools(question):
         )
 
 
-def test_each_amount_in_a_list_gets_a_call_of_its_own(talk):
-    def order_copies(title: str, copies: int) -> str:
-        """Order copies of a book."""
-        return "Ordered."
+@pytest.mark.parametrize(
+    ("question", "arguments"),
+    [
+        ("Quote 2 Dune and 3k Emma", [{"titles": ["Dune", "Emma"], "copies": [2, 3000]}]),
+        ("Quote 2 dozen Dune", []),
+        ("Quote 2 Dune and a dictionary", []),
+    ],
+)
+def test_amounts_are_paired_with_their_items_or_refused(talk, question, arguments):
+    def quote(titles: list[str], copies: list[int]) -> str:
+        """Quote a price for books."""
+        return "Quoted."
 
-    assert [arguments for _, arguments in talk("Order 2 Dune and 3 Emma", tools=[order_copies]).calls] == [
-        {"title": "Dune", "copies": 2},
-        {"title": "Emma", "copies": 3},
+    assert [given for _, given in talk(question, tools=[quote]).calls] == arguments
+
+
+def test_a_supervisor_s_whole_plan_goes_out_in_one_turn_beside_what_no_agent_fits(talk):
+    def archivist(request: str, plan_again: bool, needs_results: bool = False) -> str:
+        """Knows old maps and letters. Which maps show Lima?"""
+        return "Found."
+
+    def editor(request: str, plan_again: bool, needs_results: bool = False) -> str:
+        """Writes summaries."""
+        return "Written."
+
+    tools = [convert_to_openai_tool(each) for each in (archivist, editor)]
+    messages = [{"role": "user", "content": "Find maps, and tell me the weather, then write a summary"}]
+    reply = next_reply(ChatRequest(model="stand-in", messages=messages, tools=tools))
+    assert [(call.name, call.arguments) for call in reply.calls] == [
+        ("archivist", {"request": "Find maps", "plan_again": False}),
+        ("editor", {"request": "write a summary", "needs_results": True, "plan_again": False}),
     ]
+    assert re.match("(?s)I cannot answer “tell me the weather”.*“Which maps show Lima", reply.text)
 
 
 def test_a_question_never_calls_a_tool_whose_name_says_that_it_changes_something(talk):
@@ -334,11 +371,7 @@ def test_a_follow_up_to_a_refusal_does_not_reach_further_back(talk):
 
 
 def test_digits_too_many_for_a_number_are_no_number(talk):
-    assert "needs `b`" in talk("Add 1 and " + "9" * 5000).answer
-
-
-def test_an_open_range_is_not_passed_off_as_its_first_month(talk):
-    assert talk("Visitors since March 2031").answer.startswith("I could not take “since” into account")
+    assert talk("Add 1 and " + "9" * 5000).calls == []
 
 
 def test_two_years_joined_by_and_are_two_periods_and_no_range(talk):
@@ -363,8 +396,8 @@ def test_a_tool_that_takes_nothing_is_not_chosen_for_a_request_full_of_values(ta
 @pytest.mark.parametrize(
     ("question", "reason"),
     [
-        ("Request 2 dozen copies of Dune", "no place for “dozen”"),
-        ("Cancel the request for 2 copies of Dune", "no place for “Cancel”"),
+        ("Request 2 dozen copies of Dune", "for “dozen”"),
+        ("Cancel the request for 2 copies of Dune", "for “Cancel”"),
         ("Request copies of the book Dune", "needs `copies`"),
     ],
 )
@@ -389,8 +422,8 @@ def test_a_change_is_made_as_it_was_asked_for_or_not_at_all(talk, question, reas
 )
 def test_a_guide_with_a_meaningless_name_stands_or_falls_by_its_description(talk, description, is_chosen):
     setting = guided() | {"prompt": f"- welcome-pack: {description}"}
-    (first, _), *_ = talk("Show each branch's percentage share of visitors", **setting).calls
-    assert (first == "open_guide") == is_chosen
+    calls = talk("Show each branch's percentage share of visitors", **setting).calls
+    assert [name for name, _ in calls[:1]] == ["open_guide"] * is_chosen
 
 
 def test_the_writer_says_a_shared_value_once_and_field_names_as_words(talk):
