@@ -43,19 +43,17 @@ from lib.classroom.notebooks import (
     NotANotebook,
     cell_id,
     check_arguments,
+    file_digest,
     is_behind,
-    is_untouched,
     keep_outputs,
-    labs_in,
     new_cell,
     new_notebook,
     parse,
     serialize_index,
     state_of,
     write,
-    write_atomically,
+    write_index,
 )
-from lib.errors import WorkshopError
 from lib.workspace import PACKAGE
 
 MARKERS = {"prose": 1, "exercise": 2, "diagram": 2, "cell": 0, "needs": 1, "second_part": 0}
@@ -564,41 +562,31 @@ def _refresh_notebook(source: Path, path: Path, fresh: NotebookNode, check: bool
     if check:
         print(f"{name} is {state}. Run: python {source.name}")
         return False
-    if state == "outdated":
-        _keep_outputs(path, name)
+    copy = keep_outputs(path) if state == "outdated" else None
+    if copy:
+        print(f"{name} had been run. Its outputs are kept in {copy}.")
     write(path, fresh)
     print(f"{name} is written.")
     return True
 
 
 def _refresh_index(source: Path, check: bool) -> bool:
-    """Write the list of labs, and remove the notebooks of those that have left it."""
-    folder, labs = source.parent, [lab.entry for lab in read_labs(source)]
-    try:
-        before = labs_in(folder)
-    except WorkshopError:
-        before = None
-    if before == labs:
+    index, labs = source.parent / INDEX, [lab.entry for lab in read_labs(source)]
+    if index.is_file() and file_digest(index.read_bytes()) == file_digest(serialize_index(labs)):
         return True
     if check:
         print(f"{INDEX.as_posix()} is outdated. Run: python {source.name}")
         return False
-    for gone in {lab.path for lab in before or []} - {lab.path for lab in labs}:
-        for name in (gone, gone.parent / "solutions" / gone.name):
-            if is_untouched(folder / name):
-                _keep_outputs(folder / name, name.as_posix())
-                (folder / name).unlink()
-                print(f"{name.as_posix()} is removed: its lab is no longer in the source.")
-            elif (folder / name).exists():
-                print(f"{name.as_posix()} is edited, so it is kept. Its lab is no longer in the source.")
-    write_atomically(folder / INDEX, serialize_index(labs))
+    for line in write_index(source.parent, labs):
+        print(line)
     return True
 
 
-def _keep_outputs(path: Path, name: str) -> None:
-    copy = keep_outputs(path)
-    if copy:
-        print(f"{name} had been run. Its outputs are kept in {copy}.")
+def write_all(source: Path, folder: Path) -> None:
+    """Write the notebooks and their list under another folder, whatever the source's own folder holds."""
+    for path, fresh in editions(source).items():
+        write(folder / path.relative_to(source.parent), fresh)
+    write_index(folder, [lab.entry for lab in read_labs(source)])
 
 
 def main(source_file: str) -> None:
@@ -607,13 +595,16 @@ def main(source_file: str) -> None:
         description="Write the labs' notebooks. An edited one is never replaced."
     )
     parser.add_argument("--check", action="store_true", help="write nothing, and fail if one is out of date")
-    check = parser.parse_args().check
+    parser.add_argument("--into", type=Path, help=argparse.SUPPRESS)  # For `init`, `pack` and `update`.
+    options = parser.parse_args()
     source = Path(source_file).resolve()
     try:
         verify(source)
-        all_current = refresh(source, check=check)
+        if options.into:
+            write_all(source, options.into)
+        elif not refresh(source, check=options.check) and options.check:
+            sys.exit(1)
     except SourceError as error:
         sys.exit(f"{source.name}, {error}")
     except OSError as error:
         sys.exit(f"Cannot use {error.filename}: {error.strerror}.")
-    sys.exit(1 if check and not all_current else 0)

@@ -6,11 +6,13 @@ from lib import console
 from lib.commands.ask import ask
 from lib.commands.check import check
 from lib.commands.doctor import doctor
+from lib.commands.editions import init, pack
 from lib.commands.eval import evaluate
-from lib.commands.init import init
+from lib.commands.grade import grade
 from lib.commands.run import run
 from lib.commands.serve import serve, token
 from lib.commands.start import start
+from lib.commands.update import update
 from lib.errors import WorkshopError
 
 # Rich's help would double the time to start, and its tracebacks can show local variables.
@@ -29,6 +31,9 @@ app.command()(check)
 app.command("eval")(evaluate)
 app.command()(run)
 app.command()(init)
+app.command()(pack)
+app.command()(update)
+app.command()(grade)
 app.command()(doctor)
 
 

@@ -3,7 +3,20 @@ import re
 from lib.workspace import Workspace
 from tests.support.commands import workshop
 
-COMMANDS = {"start", "serve", "ask", "token", "check", "eval", "run", "init", "doctor"}
+COMMANDS = {
+    "start",
+    "serve",
+    "ask",
+    "token",
+    "check",
+    "eval",
+    "run",
+    "init",
+    "pack",
+    "update",
+    "grade",
+    "doctor",
+}
 HEAVY = {"asyncio", "httpx2", "jupyter_client", "langchain_core", "mcp", "pydantic", "rich", "starlette"}
 
 

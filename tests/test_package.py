@@ -7,7 +7,7 @@ import zipfile
 import httpx2
 import pytest
 
-from lib.commands.kernel import KERNEL
+from lib.commands.start import KERNEL
 from lib.web.loopback import client_options
 from lib.workspace import Workspace
 from tests.support.commands import PATIENCE, WORKSHOP, run, running, workshop

@@ -2,7 +2,7 @@
 
 A notebook carries a fingerprint of its cells as they were generated, and each cell's id is a hash of its
 first text. So a file alone shows what a person has changed in it. Beside the notebooks, `labs.json` lists
-the labs and their exercises, for whoever has no source.
+the labs and their exercises. A students' edition has no source, so its `pack.json` keeps the originals.
 """
 
 import ast
@@ -11,7 +11,10 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
@@ -23,6 +26,7 @@ from lib.workspace import MARKER
 
 FORMAT_VERSION = 1
 INDEX = Path("notebooks", "labs.json")
+PACK = Path("config", "pack.json")
 KERNEL = {"display_name": "Extensible Agents", "language": "python", "name": "extensible-agents"}
 
 State = Literal["missing", "current", "outdated", "edited", "damaged", "from another release"]
@@ -58,13 +62,95 @@ def parse_index(content: bytes) -> list[LabEntry]:
             raise WorkshopError(f"{INDEX} is from another release of the workshop. Install that one.")
         return [LabEntry(lab["name"], lab["number"], dict(lab["exercises"])) for lab in index["labs"]]
     except (ValueError, LookupError, TypeError):
-        raise WorkshopError(f"{INDEX} is damaged. Run `workshop start`, which writes it again.") from None
+        raise WorkshopError(f"{INDEX} is damaged. Run `workshop update`, which writes it again.") from None
 
 
 def labs_in(folder: Path) -> list[LabEntry] | None:
     """The labs of a workshop folder, or None if it does not list them."""
     index = folder / INDEX
     return parse_index(index.read_bytes()) if index.is_file() else None
+
+
+def write_index(folder: Path, labs: list[LabEntry]) -> list[str]:
+    """Write the list of labs. Remove the notebooks of those that have left it, and say so."""
+    try:
+        before = labs_in(folder) or []
+    except WorkshopError:
+        before = []
+    lines = []
+    for gone in sorted({lab.path for lab in before} - {lab.path for lab in labs}):
+        for name in (gone, gone.parent / "solutions" / gone.name):
+            if is_untouched(folder / name):
+                keep_outputs(folder / name)
+                (folder / name).unlink()
+                lines.append(f"{name.as_posix()} is removed: the workshop no longer has that lab.")
+            elif (folder / name).exists():
+                lines.append(
+                    f"{name.as_posix()} is edited, so it is kept. The workshop no longer has that lab."
+                )
+    write_atomically(folder / INDEX, serialize_index(labs))
+    return lines
+
+
+@dataclass(frozen=True)
+class PackRecord:
+    """What a students' edition held when it was packed: each file's digest, and the notebooks themselves."""
+
+    packed_at: str
+    digests: dict[Path, str]
+    originals: dict[Path, bytes]
+
+    @classmethod
+    def of(cls, files: Mapping[Path, bytes]) -> "PackRecord":
+        digests = {name: file_digest(content) for name, content in files.items()}
+        generated = {name: content for name, content in files.items() if is_generated(name, content)}
+        return cls(f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC", digests, generated)
+
+    @classmethod
+    def read(cls, folder: Path) -> "PackRecord | None":
+        """The record of this folder, or None if it is no pack."""
+        if not (folder / PACK).is_file():
+            return None
+        try:
+            saved = json.loads((folder / PACK).read_bytes())
+            if saved["format_version"] != FORMAT_VERSION:
+                raise WorkshopError(f"{folder} is a pack from another release. Work in the newer of the two.")
+            digests = {_inside(name): value for name, value in saved["digests"].items()}
+            generated = {_inside(name): text.encode() for name, text in saved["originals"].items()}
+            return cls(str(saved["packed_at"]), digests, generated)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise WorkshopError(f"{folder / PACK} is damaged. Copy it from the pack again.") from None
+
+    def serialize(self) -> bytes:
+        saved = {
+            "format_version": FORMAT_VERSION,
+            "packed_at": self.packed_at,
+            "digests": {name.as_posix(): value for name, value in self.digests.items()},
+            "originals": {name.as_posix(): content.decode() for name, content in self.originals.items()},
+        }
+        return f"{json.dumps(saved, indent=1)}\n".encode()
+
+
+def _inside(name: str) -> Path:
+    path = Path(name)
+    if path.anchor or ".." in path.parts:
+        raise ValueError(f"{name} leads out of the folder.")
+    return path
+
+
+def file_digest(content: bytes) -> str:
+    """Hash a file, whichever line ends git or an editor gave it."""
+    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()
+
+
+def is_generated(name: Path, content: bytes) -> bool:
+    """Whether a file is a lab's notebook or the list of labs."""
+    if name.suffix != ".ipynb" or "notebooks" not in name.parts:
+        return name.parts[-2:] == INDEX.parts
+    try:
+        return "workshop" in parse(content).metadata
+    except NotANotebook:
+        return False
 
 
 def digest(value: object) -> str:
@@ -100,8 +186,14 @@ def parse(content: bytes) -> NotebookNode:
     """Read a notebook, without holding it to nbformat's schema: editors add fields of their own."""
     try:
         notebook: NotebookNode = nbformat.reader.reads(content.decode("utf-8-sig"))  # type: ignore[no-untyped-call]
+        if notebook.nbformat != 4:
+            notebook = nbformat.convert(notebook, 4)  # type: ignore[no-untyped-call]
+        # Each field that we rely on must be there, and of the right type.
         fingerprint(notebook.cells)
         notebook.metadata.get("workshop", {}).get("format_version")
+        for cell in notebook.cells:
+            cell.metadata.get("exercise")
+            hash((cell.cell_type, cell.get("id")))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, nbformat.ValidationError):
         raise NotANotebook("it is not a notebook") from None
     return notebook
@@ -169,20 +261,39 @@ def check_arguments(code: str, exercise_id: str) -> list[str] | None:
     return None
 
 
-def keep_outputs(path: Path) -> Path | None:
-    """Copy a notebook that has outputs, which a real model may have been paid for, and say where to."""
-    found = parse(path.read_bytes())
-    if not any(cell.get("outputs") for cell in found.cells):
-        return None
-    copy = path.parent / "earlier" / f"{path.stem}-{digest(found)[:8]}.ipynb"
-    write(copy, found)
+def back_up(path: Path) -> Path:
+    """Copy a notebook to `earlier/` beside it. Its content names the copy, so none replaces another."""
+    content = path.read_bytes()
+    copy = path.parent / "earlier" / f"{path.stem}-{file_digest(content)[:8]}.ipynb"
+    write_atomically(copy, content)
     return copy
+
+
+def keep_outputs(path: Path) -> Path | None:
+    """Back up a notebook if it has outputs, which a real model may have been paid for."""
+    has_outputs = any(cell.get("outputs") for cell in parse(path.read_bytes()).cells)
+    return back_up(path) if has_outputs else None
+
+
+def originals(folder: Path) -> dict[Path, bytes]:
+    """A folder's notebooks and list of labs, with nobody's work in them: from its source, or its pack."""
+    if not (folder / MARKER).is_file():
+        record = PackRecord.read(folder)
+        if not record:
+            raise WorkshopError(f"{folder} is not a workshop folder: it has no {MARKER} and no {PACK}.")
+        return record.originals
+    with tempfile.TemporaryDirectory() as scratch:
+        run_generator(folder, "--into", scratch)
+        files = sorted(file for file in Path(scratch).rglob("*") if file.is_file())
+        return {file.relative_to(scratch): file.read_bytes() for file in files}
 
 
 def run_generator(folder: Path, *options: str) -> list[str]:
     """Run a folder's own generator, and return its line about each notebook. A fault in the source raises."""
-    command = [sys.executable, "-X", "utf8", MARKER, *options]
+    command = [sys.executable, "-B", "-X", "utf8", MARKER, *options]
     done = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
+    if "unrecognized arguments" in done.stderr:
+        raise WorkshopError("nb_common.py is from an earlier release. Delete it, and run `workshop init .`")
     if done.returncode and done.stderr:
         raise WorkshopError(done.stderr.strip())
     return done.stdout.splitlines()

@@ -22,10 +22,14 @@ def check(
 ) -> None:
     """Execute the solution notebooks side by side."""
     from lib.classroom.execution import execute
-    from lib.classroom.notebooks import labs_in
+    from lib.classroom.notebooks import PACK, labs_in
     from lib.settings import load_settings
 
     workspace = Workspace.find()
+    if (workspace.root / PACK).exists():
+        raise WorkshopError(
+            "A students' edition has no solutions to run. `workshop doctor` checks the set-up."
+        )
     solutions = workspace.notebooks / "solutions"
     _refuse_outdated(workspace)
     labs = labs_in(workspace.root)

@@ -1,15 +1,19 @@
-"""`workshop start`: prepare the folder and open JupyterLab."""
+"""`workshop start`: prepare the folder and the labs' kernel, and open JupyterLab."""
 
 import os
+import shutil
+import sys
 from pathlib import Path
 from urllib.parse import quote
 
 import typer
 
-from lib.commands.kernel import register_kernel
 from lib.console import note
 from lib.errors import WorkshopError
 from lib.workspace import MARKER, Workspace
+
+# It lives inside the environment, so that two checkouts never share one.
+KERNEL = "extensible-agents"
 
 
 def start(context: typer.Context) -> None:
@@ -32,11 +36,16 @@ def start(context: typer.Context) -> None:
 
 def _first_lab(workspace: Workspace) -> Path:
     """Write the notebooks that are missing, keep any that someone has edited, and return the first."""
-    from lib.classroom.notebooks import labs_in, run_generator
+    from lib.classroom.notebooks import labs_in, originals, run_generator, write_atomically
 
     try:
-        for line in run_generator(workspace.root):
-            note(line)
+        if (workspace.root / MARKER).is_file():
+            for line in run_generator(workspace.root):
+                note(line)
+        else:
+            for name, content in originals(workspace.root).items():
+                if not (workspace.root / name).exists():
+                    write_atomically(workspace.root / name, content)
     except WorkshopError as fault:
         note(f"{fault}\nThe notebooks stay as they are.")
     listed = [workspace.root / lab.path for lab in labs_in(workspace.root) or []]
@@ -44,6 +53,33 @@ def _first_lab(workspace: Workspace) -> Path:
         if notebook.is_file():
             return notebook
     raise WorkshopError(f"There is no lab in {workspace.notebooks}, and {MARKER} did not make one.")
+
+
+def kernel_python() -> str | None:
+    """The interpreter that Jupyter would start for the labs, if it finds their kernel."""
+    from jupyter_client.kernelspec import KernelSpecManager
+
+    try:
+        program: str = KernelSpecManager().get_kernel_spec(KERNEL).argv[0]
+    except (LookupError, ValueError):
+        return None
+    return sys.executable if program == "python" else program
+
+
+def register_kernel() -> None:
+    """Restore the kernel that installing the package registered, and put it before any other of its name."""
+    os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"
+    if kernel_python() == sys.executable:
+        return
+    spec = Path(sys.prefix, "share", "jupyter", "kernels", KERNEL, "kernel.json")
+    try:
+        spec.parent.mkdir(parents=True, exist_ok=True)
+        spec.unlink(missing_ok=True)
+        shutil.copyfile(Workspace.shipped().root / "config" / "jupyter" / "kernel.json", spec)
+    except OSError as error:
+        raise WorkshopError(f"Cannot register the kernel ({error}). Use a virtual environment.") from None
+    if (other := kernel_python()) != sys.executable:
+        raise WorkshopError(f"JUPYTER_PATH leads to a kernel {KERNEL} that runs {other}. Unset JUPYTER_PATH.")
 
 
 def _run_jupyterlab(workspace: Workspace, notebook: Path, options: list[str]) -> None:

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from jupyter_client.manager import KernelManager
 
-from lib.commands.kernel import KERNEL
+from lib.commands.start import KERNEL
 from tests.classroom.test_lab import lay_out
 from tests.support.commands import PATIENCE
 

@@ -1,4 +1,4 @@
-from lib.commands.init import init
+from lib.commands.editions import init
 from lib.workspace import Workspace
 
 

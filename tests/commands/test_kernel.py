@@ -4,7 +4,7 @@ import sys
 import pytest
 from jupyter_core import paths
 
-from lib.commands.kernel import KERNEL, kernel_python, register_kernel
+from lib.commands.start import KERNEL, kernel_python, register_kernel
 from lib.errors import WorkshopError
 
 
