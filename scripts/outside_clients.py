@@ -14,6 +14,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from outside_clients_services import check_services
+
 from lib.identity import lab_users
 from lib.settings import forget_settings
 from lib.stack import Stack
@@ -89,7 +91,10 @@ def main() -> None:
         forget_settings()
         with Stack(database=scratch / "datatech.db") as stack:
             os.environ["WORKSHOP_FACTS"] = json.dumps(facts(stack, scratch))
+            failed = check_services(stack, TOOLS)
             run("node", "main.js")
+    if failed:
+        sys.exit(f"{failed} of the outside services failed: see above.")
 
 
 if __name__ == "__main__":
