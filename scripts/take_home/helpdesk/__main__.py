@@ -1,0 +1,3 @@
+from helpdesk.dev import main
+
+main()
