@@ -173,12 +173,10 @@ class GrantRegistry:
     def _denial(self, user_id: str, target: str, project: str | None) -> Refused:
         if target == STREAMS:
             wanted, held = f"use the project {project or user_id}", self.projects(user_id)
-            remedy = "grants.grant_project(...)"
         else:
             wanted, held = f"call {target}", self.agents(user_id) + self.servers(user_id)
-            remedy = "grants.grant_agent(...) for an agent or grants.grant_mcp(...) for a server"
-        reason = f"{user_id} may not {wanted}. The grants cover: {listing(held)}."
-        return AccessDenied(f"{reason} An admin can add one with {remedy}.").about(user_id)
+        reason = f"{user_id} may not {wanted}. The grants cover: {listing(held)}. An admin can add one."
+        return AccessDenied(reason).about(user_id)
 
 
 def _at_least_one(scopes: Scopes) -> frozenset[str]:
