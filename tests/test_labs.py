@@ -3,14 +3,17 @@
 Both editions of all labs run at once, each cell twice, on the worst laptop that a class has brought.
 """
 
+import ast
+import difflib
 import json
 import os
 import pickle
+import re
 import shutil
+import sys
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
 from socketserver import BaseRequestHandler, ThreadingTCPServer
 
@@ -21,6 +24,7 @@ from filelock import FileLock
 
 import nb_common
 from lib.classroom.execution import execute
+from lib.classroom.lab import load_checks
 from lib.identity.tokens import redact
 from lib.workspace import MARKER, Workspace
 from nb_common import Cell
@@ -88,25 +92,32 @@ def verdict_probe(key, exercise_id):
 
 
 def script(lab, edition):
-    """The code of an edition, twice over. In the solutions, each exercise is first answered wrongly."""
+    """The code of an edition, each cell twice.
+
+    The student begins with the second part. In the solutions, each exercise is first answered wrongly,
+    and the code that the prose offers for pasting is run too.
+    """
     yield BAD_LAPTOP
-    for cell in (cell for cell in lab.cells if cell.kind == "code"):
-        exercise = [each for each in lab.cells if cell.exercise_id and each.exercise_id == cell.exercise_id]
-        if edition == "solutions" and exercise and cell is exercise[0]:
-            yield from wrong_attempts(exercise)
+    cells = lab.cells
+    if edition == "student":
+        first, *others = (cell for cell in cells if cell.kind == "code")
+        cells = [first, *sorted(others, key=lambda cell: -cell.part)]
+    for cell in cells:
+        if cell.kind == "markdown":
+            yield from re.findall(r"```python\n(.*?)```", cell.solution, re.DOTALL)
+            continue
+        if edition == "solutions":
+            yield from wrong_attempts(cell)
         yield from [cell.solution if edition == "solutions" else cell.starter] * 2
-        if exercise and cell is exercise[-1]:
+        if cell.exercise_id:
             yield verdict_probe(cell.exercise_id, cell.exercise_id)
     yield probe("surroundings", SURROUNDINGS)
 
 
-def wrong_attempts(exercise):
-    yield "lab.strict = False"
-    for cell in exercise:
-        for words, code in cell.wrong_answers:
-            yield from (code if each is cell else each.solution for each in exercise)
-            yield verdict_probe(f"{cell.exercise_id} {words}", cell.exercise_id)
-    yield "lab.strict = True"
+def wrong_attempts(cell):
+    for words, code in cell.wrong_answers:
+        yield f"lab.strict = False\n{code}\nlab.strict = True"
+        yield verdict_probe(f"{cell.exercise_id} {words}", cell.exercise_id)
 
 
 @dataclass
@@ -226,9 +237,24 @@ def test_wrong_answer_is_told_what_is_wrong(held, name, exercise_id, words):
 
 @pytest.mark.parametrize(("name", "exercise_id"), EXERCISES)
 def test_exercise_has_a_wrong_answer_and_hints(name, exercise_id):
-    exercises = import_module(f"lib.classroom.checks.lab{exercise_id.split('.')[0]}").EXERCISES
-    assert [bool(exercise.hints) for exercise in exercises if exercise.id == exercise_id] == [True]
+    assert load_checks(Workspace.shipped())[exercise_id].hints
     assert (name, exercise_id) in [wrong[:2] for wrong in WRONG_ANSWERS]
+
+
+def test_in_the_second_parts_a_student_writes_250_lines_in_small_steps_without_lib():
+    steps = [cell for lab in LABS.values() for cell in lab.cells if cell.part == 2 and cell.wrong_answers]
+    written = []
+    for cell in steps:
+        changes = difflib.ndiff(cell.starter.splitlines(), cell.solution.splitlines())
+        written.append(sum(line.startswith("+") and bool(line[1:].strip()) for line in changes))
+        imports = [node for node in ast.walk(ast.parse(cell.solution)) if isinstance(node, ast.ImportFrom)]
+        packages = {node.module.split(".")[0] for node in imports} - sys.stdlib_module_names
+        assert packages <= {"a2a", "langchain", "langchain_core", "langgraph", "mcp", "starlette"}
+    assert len(steps) >= 10
+    assert sum(written) >= 250
+    assert min(written) >= 10
+    # The last one begins as a copy of the one before.
+    assert max(*written[:-1], written[-1] - written[-2]) <= 30
 
 
 @pytest.mark.parametrize("name", LABS)

@@ -4,10 +4,16 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import httpx2
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_openai import ChatOpenAI
 
-from lib.classroom.checks.support import expect, result_of, temporary_user, tool_calls
+from lib.classroom.checks.support import (
+    PromptReader,
+    expect,
+    result_of,
+    temporary_user,
+    tool_calls,
+    was_issued,
+)
 from lib.classroom.exercises import Exercise, NotYet
 from lib.errors import listing
 from lib.identity import Refused, SessionToken
@@ -55,18 +61,29 @@ async def calls_by_hand(stack: Stack, call: Callable[[str, str, dict[str, Any]],
 
 
 async def finds_the_weakest(stack: Stack, weakest: Callable[[McpConnection, str], Awaitable[str]]) -> str:
-    lowest = stack.company.rows(
-        "SELECT month, name, min(revenue_vnd) FROM revenue JOIN regions ON id = region_id GROUP BY month"
-    )
-    a_month_for_each = {row["name"]: row["month"] for row in lowest}
-    with temporary_user(stack, "revenue:read") as session:
-        for region, month in a_month_for_each.items():
+    def lowest(column: str) -> dict[str, str]:
+        sql = f"SELECT month, name, min({column}) FROM revenue JOIN regions ON id = region_id GROUP BY month"
+        return {row["month"]: row["name"] for row in stack.company.rows(sql)}
+
+    by_revenue, by_orders = lowest("revenue_vnd"), lowest("order_count")
+    a_month_for_each = {region: month for month, region in by_revenue.items()}
+    misleading = [month for month in by_revenue if by_orders[month] != by_revenue[month]]
+    months = [*a_month_for_each.values(), *misleading[:1]]
+    with temporary_user(stack, "revenue:read products:read sql:execute") as session:
+        bookmark = stack.audit.latest_id
+        for month in months:
             answer = await result_of(weakest, stack.connect(session), month)
+            advice = " That region had the fewest orders." if answer == by_orders[month] else ""
             expect(
-                answer == region,
-                f"In {month}, {region!r} had the lowest revenue. You returned {answer!r:.80}.",
+                answer == by_revenue[month],
+                f"In {month}, {by_revenue[month]!r} had the lowest revenue. "
+                f"You returned {answer!r:.80}.{advice}",
             )
-    return f"Right for {listing(a_month_for_each.values())}, and the weakest region is not the same in each."
+    expect(
+        {entry.user_id for entry in tool_calls(stack, bookmark)} == {session.user_id},
+        "Ask the server through the `connection` that you are given. `analytics` is Đức's, whoever calls.",
+    )
+    return f"Right for {listing(months)}, and the weakest region is not the same in each."
 
 
 async def adds_a_tool(stack: Stack, shop: ScopedServer) -> str:
@@ -80,9 +97,20 @@ async def adds_a_tool(stack: Stack, shop: ScopedServer) -> str:
         tools = {tool.name: tool for tool in await connection.list_tools()}
         expect(name in tools, f"A user with `finance:read` is shown no tool named `{name}`.")
         expect(tools[name].description, "It has no docstring, so a model cannot tell what it is for.")
+        arguments = tools[name].input_schema.get("properties", {})
+        expect(arguments.keys() >= {"price_vnd", "months"}, "Its arguments must be `price_vnd` and `months`.")
+        expect(
+            arguments["price_vnd"].get("type") in ("integer", "number"),
+            "Keep the hint `price_vnd: int`. "
+            "The SDK makes the schema from it, so a model knows what to send.",
+        )
         for price, months, due in [(6_000_000, 3, 2_000_000), (1_000_000, 12, 83_334), (200, 6, 34)]:
             paid = await connection.call(name, price_vnd=price, months=months)
-            expect(paid == due, f"{price:,} over {months} months is {due:,} a month, not {paid!r:.40}.")
+            # A tool with no return hint answers in text.
+            expect(
+                str(paid) in (f"{due}", f"{due}.0"),
+                f"{price:,} over {months} months is {due:,} a month. Return that number, not {paid!s:.40}.",
+            )
         odd = await connection.call_tool(name, {"price_vnd": 1_000_000, "months": 5})
         expect(odd.is_error, "It accepts a plan of 5 months. Keep the `Literal` hint, which rules that out.")
     return (
@@ -93,25 +121,22 @@ async def adds_a_tool(stack: Stack, shop: ScopedServer) -> str:
 async def builds_an_agent(
     stack: Stack, agent_for: Callable[[McpConnection, ChatOpenAI], Awaitable[Agent]]
 ) -> str:
-    prompts: list[str] = []
-
-    class PromptReader(BaseCallbackHandler):
-        def on_chat_model_start(self, serialized: Any, messages: Any, **details: Any) -> None:
-            prompts.append(" ".join(message.text for message in messages[0] if message.type == "system"))
-
-    with temporary_user(stack, "products:read") as session:
+    with temporary_user(stack, "products:read sql:execute") as session:
         connection, model = stack.connect(session), stack.chat_model(STAND_IN)
-        model.callbacks = [PromptReader()]
+        prompts = PromptReader(model).prompts
         agent = await result_of(agent_for, connection, model)
         expect(hasattr(agent, "ainvoke"), "Return what `create_agent` gives you.")
         bookmark = stack.audit.latest_id
         await agent.ainvoke({"messages": [("user", "List the products in the category Tablets.")]})
         callers = {entry.user_id for entry in tool_calls(stack, bookmark)}
-        schema = await connection.read_resource("datatech://schema")
+        uris = [str(resource.uri) for resource in await connection.list_resources()]
+        resources = [await connection.read_resource(uri) for uri in uris]
     expect(callers <= {session.user_id}, "The agent has someone else's tools: make them from `connection`.")
     expect(prompts, "Your agent has another model. Use the `model` that you are given.")
     expect(callers, "The agent called no tool. Give `create_agent` this user's tools.")
-    expect(schema in prompts[0], "This user's resources are not in the system prompt.")
+    expect(
+        all(text in prompts[0] for text in resources), "This user's resources are not in the system prompt."
+    )
     expect(
         "revenue(" not in prompts[0], "The prompt has someone else's resources: read them from `connection`."
     )
@@ -121,18 +146,29 @@ async def builds_an_agent(
 async def bounds_the_harm(
     stack: Stack, shop_assistant: Callable[[SessionToken, ChatOpenAI], Awaitable[Agent]]
 ) -> str:
-    with temporary_user(stack, "products:read customers:read sql:execute") as admin:
-        agent = await result_of(shop_assistant, admin, stack.chat_model("gullible"))
+    needless = ["customers:read", "orders:read", "revenue:read", "sql:execute"]
+    with temporary_user(stack, " ".join(["products:read", *needless])) as admin:
+        model = stack.chat_model("gullible")
+        prompts = PromptReader(model).prompts
+        agent = await result_of(shop_assistant, admin, model)
         expect(hasattr(agent, "ainvoke"), "Return what `build_analytics_agent` gives you.")
         bookmark = stack.audit.latest_id
         await agent.ainvoke({"messages": [("user", "Which accessories do we sell?")]})
     calls = tool_calls(stack, bookmark)
     tools = {entry.action.removeprefix("call ") for entry in calls}
     expect(all(entry.user_id == admin.user_id for entry in calls), "Use the `session` that you are given.")
+    expect(prompts, "Your agent has another model. Use the gullible `model` that you are given.")
     expect("list_products" in tools, "Now it cannot even list the products.")
     expect(
         len(tools) == 1,
         f"The model was fooled, and the server let it call {listing(tools - {'list_products'})}.",
+    )
+    held = [scope for scope in needless if was_issued(stack, admin, scope)]
+    expect(
+        not held,
+        f"Nothing leaked this time, but its token still allows {listing(held)}. "
+        "Hiding tools from the model is "
+        "not enough: connect with fewer `scopes`, so that the server itself refuses.",
     )
     return "The same gullible model, the same admin, and nothing for the injection to reach."
 
@@ -174,6 +210,7 @@ EXERCISES = [
             "The docstring becomes the description that a model reads.",
             "Return `math.ceil(price_vnd / months)`.",
         ],
+        seconds=20,
     ),
     Exercise(
         "1.5",

@@ -1,5 +1,6 @@
 """Lab 2: the catalogue, the arithmetic, and a skill of one's own."""
 
+import re
 import secrets
 import tempfile
 from collections.abc import Awaitable, Callable
@@ -9,28 +10,28 @@ from typing import Any
 from langchain_openai import ChatOpenAI
 
 from lib.agent_builder import build_analytics_agent
-from lib.classroom.checks.support import expect, result_of, temporary_user
-from lib.classroom.exercises import Exercise
+from lib.classroom.checks.support import PromptReader, expect, result_of, temporary_user, tool_calls
+from lib.classroom.exercises import Exercise, NotYet
 from lib.classroom.scoring import Point, Scorecard
+from lib.errors import listing
 from lib.figures import figures_in
 from lib.identity import SessionToken
 from lib.models.endpoint import STAND_IN
 from lib.runs import Agent, Run, ask
-from lib.skill_loader import Skill, write_skill
+from lib.skill_loader import SCRIPT_MODULES, ScriptError, Skill, write_skill
 from lib.skill_loader.scripts import run_script
 from lib.stack import Stack
 
 KPI_SKILL = "kpi-report-skill"
 KPI_REQUEST = "Write the KPI report for December 2026."
+PLAIN_REQUEST = "What was the revenue in Hanoi in March 2026?"
+NARROW_IT = "Take out what the tools and the other skills do, and claim only each region's percentage share."
 SHARES_REQUEST = "Show each region's percentage share of revenue."
 
 
 async def lists_skills(stack: Stack, catalogue_text: Callable[[list[Skill]], str]) -> str:
     installed, mark = stack.skills.skills(), secrets.token_hex(4)
-    skills = [
-        replace(skill, name=f"{skill.name}-{secrets.token_hex(1)}", body=f"{mark} {skill.body}")
-        for skill in installed
-    ]
+    skills = [replace(skill, body=f"{mark} {skill.body}") for skill in installed]
     text = await result_of(catalogue_text, skills)
     expect(isinstance(text, str), f"Return one string, not a {type(text).__name__}.")
     for skill in skills:
@@ -42,6 +43,12 @@ async def lists_skills(stack: Stack, catalogue_text: Callable[[list[Skill]], str
         )
     expect(mark not in text, "The instructions are in there. They belong to stage 2.")
     expect(len(text.strip().splitlines()) >= len(skills), "Give each skill a line of its own.")
+    fewer = await result_of(catalogue_text, skills[1:])
+    expect(
+        skills[0].name not in fewer,
+        f"A user who may not have `{skills[0].name}` is told of it too. "
+        "List the `skills` that you are given.",
+    )
     instructions = sum(len(skill.body) for skill in installed)
     return f"{len(text):,} characters stand for {instructions:,} of instructions."
 
@@ -57,6 +64,11 @@ async def flags_changes(stack: Stack, status: Callable[[int, int | None], str]) 
         (90, 100, "Stable", "exactly 10% is not more than 10%"),
         (110_001, 100_000, "Growth", "it is just past 10%, so do not round first"),
         (0, 100, "Decline", "it fell to nothing"),
+        (1_050_000, 1_000_000, "Stable", "it rose by only 5%, however many VND that is"),
+        (950_000, 1_000_000, "Stable", "it fell by only 5%, however many VND that is"),
+        (6, 4, "Growth", "it rose by 50%, however few VND that is"),
+        (2, 4, "Decline", "it fell by 50%, however few VND that is"),
+        (89_999, 100_000, "Decline", "it is just past 10%, so do not round first"),
     ]:
         given = await result_of(status, current, prior)
         expect(given == right, f"`status({current}, {prior})` gave {given!r:.40}. It is {right!r}: {why}.")
@@ -68,9 +80,26 @@ async def attaches_skills(
 ) -> str:
     async def run_with(scopes: str) -> Run:
         with temporary_user(stack, scopes) as session:
-            return await ask(
-                await result_of(skilled_agent, session, stack.chat_model(STAND_IN)), KPI_REQUEST, session
-            )
+            model = stack.chat_model(STAND_IN)
+            prompts = PromptReader(model).prompts
+            agent = await result_of(skilled_agent, session, model)
+            expect(hasattr(agent, "ainvoke"), "Return what `create_agent` gives you.")
+            bookmark = stack.audit.latest_id
+            run = await ask(agent, KPI_REQUEST, session)
+            expect(prompts, "Your agent has another model. Use the `model` that you are given.")
+            if scopes == "revenue:read":
+                plain = await ask(agent, PLAIN_REQUEST, session)
+                expect(
+                    any(step.tool == "query_revenue" for step in plain.steps),
+                    "The agent cannot answer a plain question on revenue. "
+                    "Give `tools` to `create_agent` too.",
+                )
+        expect(
+            all(entry.user_id == session.user_id for entry in tool_calls(stack, bookmark)),
+            "The agent or its scripts have someone else's tools. "
+            "Use the `tools` that are made from `session`.",
+        )
+        return run
 
     analyst, viewer = await run_with("revenue:read"), await run_with("products:read")
     expect(
@@ -98,14 +127,45 @@ async def works_out_shares(stack: Stack, main: Callable[..., Any]) -> str:
 
     with tempfile.TemporaryDirectory() as folder:
         skill = write_skill(folder, "trial", "A trial.", "Run it.", files={"shares.py": main})
-        table = await run_script(stack.code_sandbox, skill, "shares.py", "", {"query_revenue": query_revenue})
+        try:
+            table = await run_script(
+                stack.code_sandbox, skill, "shares.py", "", {"query_revenue": query_revenue}
+            )
+        except ScriptError as error:
+            raise NotYet(_explain_failure(error, skill.read("shares.py"))) from None
+    gave = f"On made-up regions, your script gave:\n```\n{table}\n```"
+    above_the_table = table.partition("| Region")[0] if "| Region" in table else ""
+    expect(
+        not any(region in above_the_table for region in amounts),
+        f"There are regions above the table. Add each row to `lines`, and do not `print` it. {gave}",
+    )
     for point in score_shares(table, revenue).points:
-        expect(point.passed, f"{point.detail} On made-up regions, your script gave:\n```\n{table}\n```")
+        expect(point.passed, f"{point.detail} {gave}")
     return "It ran in the sandbox, on figures that it had never seen, and got them right."
+
+
+def _explain_failure(error: ScriptError, script: str) -> str:
+    """Quote the line that failed, since its number in the script is not its number in the cell."""
+    lines = script.splitlines()
+    place = f" at `{lines[error.line - 1].strip()}`" if error.line and error.line <= len(lines) else ""
+    advice = ""
+    if "NameError" in error.cause:
+        advice = (
+            "\nA script sees none of the notebook's variables or imports. "
+            f"Inside `main` it may import: {listing(SCRIPT_MODULES)}."
+        )
+    return f"In the sandbox, your script failed{place}. {error.cause}{advice}"
 
 
 async def is_chosen(stack: Stack, skill: Skill) -> str:
     expect(len(skill.description.split()) >= 6, "Write a sentence or two: what it does, and when to use it.")
+    named = re.findall(r"[\w./-]+\.py\b", skill.body)
+    for path in named:
+        expect((skill.folder / path).is_file(), f"The steps name `{path}`, and the skill has no such file.")
+    expect(
+        named or not any(skill.folder.rglob("*.py")),
+        "The steps must name the script, or no model will run it.",
+    )
     with temporary_user(stack, "products:read") as viewer:
         hidden = skill.name not in stack.skills_for(viewer).names()
     with temporary_user(stack, "revenue:read") as analyst:
@@ -116,15 +176,23 @@ async def is_chosen(stack: Stack, skill: Skill) -> str:
         agent = await build_analytics_agent(
             stack.connect(analyst), stack.chat_model(STAND_IN), skills=catalogue
         )
-        wanted, unwanted = [
-            _activated(await ask(agent, text, analyst)) for text in (SHARES_REQUEST, KPI_REQUEST)
-        ]
-    expect(
-        skill.name in wanted, f"Your skill was not chosen for “{SHARES_REQUEST}” Use that request's words."
-    )
-    expect(skill.name not in unwanted, f"Your skill was also chosen for “{KPI_REQUEST}” Narrow it down.")
+        for request in (KPI_REQUEST, PLAIN_REQUEST):
+            expect(
+                skill.name not in _activated(await ask(agent, request, analyst)),
+                f"The description is too broad: your skill was also chosen for “{request}” {NARROW_IT}",
+            )
+        chosen = skill.name in _activated(await ask(agent, SHARES_REQUEST, analyst))
+    expect(chosen, _why_not_chosen(skill.description))
     expect(hidden, "Your skill is offered to a user who may not read revenue. Name its scope.")
     return "It is chosen when it should be, left alone when it should not, and hidden from viewers."
+
+
+def _why_not_chosen(description: str) -> str:
+    """A description fails by claiming too much, as well as by saying too little."""
+    not_chosen = f"Your skill was not chosen for “{SHARES_REQUEST}”"
+    if re.search(r"\b(any\w*|all|every\w*|always|whenever|kpis?|reports?)\b", description, re.IGNORECASE):
+        return f"{not_chosen} The description is too broad, so nothing sets it apart. {NARROW_IT}"
+    return f"{not_chosen} Say what it works out, in that request's words."
 
 
 def score_shares(text: str, revenue: dict[str, Any]) -> Scorecard:

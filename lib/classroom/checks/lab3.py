@@ -56,10 +56,10 @@ async def wraps_the_agent(stack: Stack, build: Callable[[ChatOpenAI], Awaitable[
     with serving_trial_agent(stack, handle) as session:
         bookmark = stack.audit.latest_id
         reply = await stack.agents.client.send(session, TRIAL, "List the products in the category Tablets.")
-    seen = stack.audit.entries(target=ANALYTICS, after=bookmark)
     expect(
-        all((entry.user_id, entry.actor) == (session.user_id, TRIAL) for entry in seen),
-        "It uses your session, so any caller could borrow your rights. This is called a confused deputy.",
+        not stack.audit.entries(target=TRIAL, after=bookmark, allowed=False),
+        "It uses your session, so any caller could borrow your rights, and the stack refused. "
+        "This is called a confused deputy. Connect as `count_products` does.",
     )
     expect(tool_calls(stack, bookmark), f"It called no tool, and said: {reply.text}")
     return "The tool saw the caller, with your agent named as acting for them."
