@@ -22,8 +22,8 @@ def show(outcome: Outcome) -> None:
         when = f"{part.start:.2f} s to {part.start + part.seconds:.2f} s"
         console.print(f"  -> {part.agent_id} {part.tools}: {part.state}, {when}", style="cyan")
     console.print(outcome.answer)
-    for caveat in outcome.caveats:
-        console.print(f"Note: {caveat}", style="yellow")
+    for note in filter(None, [*outcome.caveats, outcome.notice]):
+        console.print(f"Note: {note}", style="yellow")
 
 
 async def main(stack: Stack) -> None:

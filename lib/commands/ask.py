@@ -1,18 +1,19 @@
 """`workshop ask`"""
 
 import sys
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lib.commands.login import Password, User
-from lib.console import note, say
+from lib.console import note, plain, say
 from lib.errors import WorkshopError
 
 if TYPE_CHECKING:
     from lib.identity import SessionToken
+    from lib.runs import Progress, Run
     from lib.stack import Stack
+    from lib.supervisor import Outcome
 
 
 def ask(
@@ -22,51 +23,146 @@ def ask(
     supervisor: Annotated[
         bool, typer.Option("--supervisor", help="Let the supervisor delegate to the remote agents.")
     ] = False,
+    server: Annotated[
+        str, typer.Option("--server", metavar="NAME", help="The MCP server whose tools the agent gets.")
+    ] = "",
 ) -> None:
     """Ask one question, on a stack of its own."""
     import asyncio
 
     from lib.stack import Stack
 
+    if supervisor and server:
+        raise WorkshopError("Give --supervisor or --server, not both: each agent has its own servers.")
     # In an ASCII locale, Python hands over accented letters as undecoded bytes.
     question = " ".join(words).encode(errors="surrogateescape").decode(errors="replace")
-    answer = _ask_supervisor if supervisor else _ask_analyst
     with Stack() as stack:
         for problem in stack.skills.problems:
             note(str(problem))
-        asyncio.run(answer(stack, stack.login(user, password), question))
+        session, terminal = stack.login(user, password), _Terminal()
+        try:
+            if supervisor:
+                terminal.show(asyncio.run(_ask_supervisor(stack, session, question, terminal)))
+            else:
+                terminal.show(asyncio.run(_ask_agent(stack, session, question, server, terminal)))
+        finally:
+            terminal.end_line()
 
 
-async def _ask_analyst(stack: "Stack", session: "SessionToken", question: str) -> None:
+async def _ask_agent(
+    stack: "Stack", session: "SessionToken", question: str, server: str, terminal: "_Terminal"
+) -> "Run":
     from lib import runs
     from lib.agent_builder import build_analytics_agent
 
-    def report(step: runs.Step) -> None:
-        note(f"{'Failed' if step.failed else 'Called'}: {step.call}")
+    connection = stack.connect(session, server or _default_server(stack, session.user_id))
+    agent = await build_analytics_agent(connection, stack.chat_model(), skills=stack.skills_for(session))
+    run = await runs.ask(agent, question, session, on_progress=terminal.hear)
+    while run.approval:
+        approve = await terminal.confirm(run.answer)
+        run = await runs.resume(agent, approve, session, thread=run.thread, on_progress=terminal.hear)
+    return run
 
-    connection, skills = stack.connect(session), stack.skills_for(session)
-    agent = await build_analytics_agent(connection, stack.chat_model(), skills=skills)
-    run = await runs.ask(agent, question, session, on_step=report)
-    _show(run.answer, run.caveats)
 
-
-async def _ask_supervisor(stack: "Stack", session: "SessionToken", question: str) -> None:
-    from lib.a2a_framework.executor import decision_in
-
+async def _ask_supervisor(
+    stack: "Stack", session: "SessionToken", question: str, terminal: "_Terminal"
+) -> "Outcome":
     supervisor = stack.supervisor()
-    outcome = await supervisor.ask(session, question)
+    outcome = await supervisor.ask(session, question, on_progress=terminal.hear)
     while outcome.approval:
-        note(f"{outcome.approval.agent_id} asks: {outcome.approval.answer} [y/N]")
-        if not (reply := sys.stdin.readline()):
+        asked = f"{outcome.approval.agent_id} asks: {outcome.approval.answer}"
+        if outcome.approval.needs_approval:
+            outcome = await supervisor.approve(
+                session, await terminal.confirm(asked), on_progress=terminal.hear
+            )
+        else:
+            outcome = await supervisor.ask(session, await terminal.read(asked), on_progress=terminal.hear)
+    return outcome
+
+
+def _default_server(stack: "Stack", user_id: str) -> str:
+    """DataTech's analytics server, unless the user is granted only one server, and that is another."""
+    from lib.workspace import ANALYTICS
+
+    granted = [name for name in stack.identity.directory.names("mcp") if stack.grants.scopes(user_id, name)]
+    return granted[0] if len(granted) == 1 else ANALYTICS
+
+
+class _Terminal:
+    """Writes steps to stderr and the answer to stdout, as they come."""
+
+    def __init__(self) -> None:
+        self._written = ""
+        self._is_mid_line = False
+        self._at_work: set[int | None] = set()
+        self._held_back: set[int | None] = set()
+
+    def hear(self, progress: "Progress") -> None:
+        speaker = f"{progress.agent_id}: " if progress.agent_id else ""
+        if progress.kind == "text":
+            self._hear_text(progress)
+        elif progress.kind == "call":
+            self._written = ""
+            self._note(f"{speaker}Calling {progress.text}")
+        elif progress.step and progress.step.failed and not progress.step.declined:
+            self._note(f"{speaker}Failed: {progress.step.call}")
+        elif progress.change:
+            self._hear_change(progress)
+        elif progress.kind == "part":
+            self._hear_part(progress)
+
+    def _hear_text(self, progress: "Progress") -> None:
+        """Text waits for the end if other parts are at work: it would mingle, or a writer may retell it."""
+        if self._at_work - {progress.part}:
+            self._held_back.add(progress.part)
+        if progress.part not in self._held_back:
+            print(plain(progress.text.replace("\r", "")), end="", flush=True)
+            self._written += progress.text
+            self._is_mid_line = not progress.text.endswith("\n")
+
+    def _hear_change(self, progress: "Progress") -> None:
+        """The record comes before whatever the model then claims."""
+        self._held_back.add(progress.part)
+        if progress.change and progress.change.state == "made":
+            self._note(f"Done: {progress.change.description or progress.change.tool}")
+
+    def _hear_part(self, progress: "Progress") -> None:
+        if progress.state in ("planned", "working", "input-required"):
+            self._at_work.add(progress.part)
+        else:
+            self._at_work.discard(progress.part)
+        if progress.state == "working":
+            self._written = ""
+            self._note(f"Asking {progress.agent_id}: {progress.text}")
+
+    async def confirm(self, question: str) -> bool:
+        from lib.a2a_framework.executor import decision_in
+
+        return decision_in(await self.read(f"{question} [y/N]")) is True
+
+    async def read(self, question: str) -> str:
+        self._note(question)
+        line = sys.stdin.readline()
+        if not line:
             raise WorkshopError("There was no answer to that question, so the change was not made.")
-        outcome = await supervisor.approve(session, decision_in(reply) is True)
-    for delegation in outcome.delegations:
-        note(f"Asked {delegation.agent_id} ({delegation.state}): {delegation.request}")
-    _show(outcome.answer, outcome.caveats)
+        return line.strip()
 
+    def show(self, result: "Run | Outcome") -> None:
+        """The rest of the answer. Its caveats go with it, so that a saved answer keeps them."""
+        self.end_line()
+        written = self._written.strip()
+        rest = result.answer.partition(written)[::2] if written else [result.answer]
+        for text in filter(str.strip, rest):
+            say(f"\n{text.strip()}" if written else text)
+        for caveat in [*result.caveats, result.notice]:
+            if caveat not in result.answer:
+                say(f"\nNote: {caveat}")
 
-def _show(answer: str, caveats: Iterable[str]) -> None:
-    """The caveats go where the answer goes, so that a saved answer keeps them."""
-    say(answer)
-    for caveat in caveats:
-        say(f"\nNote: {caveat}")
+    def end_line(self) -> None:
+        if self._is_mid_line:
+            self._is_mid_line = False
+            say()
+
+    def _note(self, text: str) -> None:
+        self.end_line()
+        note(text)

@@ -159,6 +159,6 @@ def reporting(changes: dict[str, Change]) -> Iterator[None]:
         for change in changes.values():
             if isinstance(error, WorkshopError):
                 error.args = (f"{error} {change}",)
-            else:
+            elif str(change) not in getattr(error, "__notes__", []):
                 error.add_note(str(change))
         raise

@@ -1,23 +1,32 @@
-"""From the graph's state to what the user reads. What must be said is not left to the model."""
+"""What the user reads: the record of changes, the agents' own texts, and what is missing.
+
+No model retypes any of it, and what must be said is not left to one.
+"""
 
 import re
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage
 
-from lib.figures import figures_in, unsupported
+from lib.figures import Doubt, check_figures, figures_in
 from lib.models.chat import is_stand_in, model_label
-from lib.runs.guardrails import this_turn
-from lib.runs.record import BY_STAND_IN, EMPTY
-from lib.supervisor.delegation import DelegatedPart, Missing, marked
-from lib.supervisor.plan import State, in_state, section_of, sources_of
+from lib.runs import BY_STAND_IN, EMPTY, Change
+from lib.runs.record import caveats_about
+from lib.supervisor.delegation import DelegatedPart, Missing
+from lib.supervisor.plan import State, in_state, replies_in, said_in, sources_in
+
+MOST_FIGURES_COMPARED = 200
+
+Paragraph = tuple[str, list[Doubt]]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`answer` says what is missing and marks doubtful figures. The counts include the remote agents'."""
+    """What one request leaves behind. Show `caveats` and `notice` with the answer.
+
+    The counts include the remote agents'.
+    """
 
     user_id: str
     question: str
@@ -25,7 +34,8 @@ class Outcome:
     delegations: list[DelegatedPart] = field(default_factory=list)
     missing: list[Missing] = field(default_factory=list)
     approval: DelegatedPart | None = None
-    unsupported: list[str] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
     model: str = ""
     by_stand_in: bool = False
@@ -34,73 +44,135 @@ class Outcome:
     output_tokens: int = 0
     seconds: float = 0
 
+    @property
+    def notice(self) -> str:
+        """The label of an answer that no real model gave."""
+        return BY_STAND_IN if self.by_stand_in else ""
+
+    @property
+    def unsupported(self) -> list[str]:
+        """The figures in doubt."""
+        return list(dict.fromkeys(doubt.text for doubt in self.doubts))
+
 
 def without_agents(user_id: str, question: str) -> Outcome:
     reason = (
         f"{user_id} is not granted any agent, so there is nobody to hand this request to. "
-        "An admin can add one with grants.grant_agent(...)."
+        "An admin can grant one."
     )
     return Outcome(user_id, question, reason, missing=[Missing(question, None, reason)])
 
 
 def outcome_of(state: State, user_id: str, model: BaseChatModel, notes: list[str]) -> Outcome:
-    replies = [message for message in this_turn(state["messages"]) if isinstance(message, AIMessage)]
-    usages = [reply.usage_metadata for reply in replies if reply.usage_metadata]
-    reports = [each.report for each in state["delegations"] if each.report]
-    by_stand_in = is_stand_in(model) or any(report.by_stand_in for report in reports)
+    """The outcome of the request in hand. `notes` are caveats about the request before it."""
+    if not state["offers"]:
+        return replace(without_agents(user_id, state["question"]), caveats=notes)
+    own_words = _own_words(state)
+    own_doubts = check_figures(own_words, sources_in(state), said_in(state)) if own_words else []
+    parts = []
+    for part in state["delegations"]:
+        if part.state not in ("planned", "skipped"):
+            parts.append(replace(part, shown=bool(part.findings) and not _is_retold(part, state, own_words)))
+    changes = [change for part in parts for change in part.changes]
     missing = _missing(state)
-    approval = next(iter(in_state(state, "input-required")), None)
-    refusals = [refusal for report in reports for refusal in report.refusals]
-    body = _body(state, refusals)
-    doubtful = unsupported(body, sources_of(state))
-    question = f"{approval.agent_id} asks: {approval.answer}" if approval else ""
-    paragraphs = [*refusals, marked(body, doubtful), *map(str, missing), question]
-    caveats = [
-        *notes,
-        f"No source gave these figures: {doubtful}." if doubtful else "",
-        BY_STAND_IN if by_stand_in else "",
-    ]
-    return Outcome(
+    waiting = [part for part in parts if part.state == "input-required"]
+
+    texts = [paragraph for part in parts if part.shown for paragraph in _paragraphs_of(part)]
+    is_closing = own_words and not replies_in(state)[-1].tool_calls
+    texts.insert(len(texts) if is_closing else 0, (own_words, own_doubts))
+    ending = [*map(str, missing), *(f"{part.agent_id} asks: {part.answer}" for part in waiting[:1])]
+    answer, doubts = _joined(
+        [*((str(change), []) for change in changes), *texts, *((each, []) for each in ending)]
+    )
+
+    caveats = [*notes, *(str(change) for change in changes if change.state != "made")]
+    for part in parts:
+        caveats += part.caveats if part.shown or part.missing else []
+    caveats += caveats_about(own_doubts) if answer else [EMPTY]
+    outcome = Outcome(
         user_id=user_id,
         question=state["question"],
-        answer="\n\n".join(filter(None, paragraphs)) or EMPTY,
-        delegations=[each for each in state["delegations"] if each.state not in ("planned", "skipped")],
+        answer=answer or EMPTY,
+        delegations=parts,
         missing=missing,
-        approval=approval,
-        unsupported=doubtful,
-        caveats=list(filter(None, caveats)),
+        approval=waiting[0] if waiting else None,
+        changes=changes,
+        doubts=doubts,
+        caveats=list(dict.fromkeys(caveats)),
+    )
+    return _with_usage(outcome, state, model)
+
+
+def _own_words(state: State) -> str:
+    """What the supervisor's model wrote last. An agent that the user lacks goes by its real name in it."""
+    replies = replies_in(state)
+    text = str(replies[-1].text).strip() if replies else ""
+    for offer in state["offers"]:
+        if not offer.granted:
+            tool_name = rf"`?{re.escape(offer.tool_name)}(?![\w-])`?"
+            text = re.sub(tool_name, f"{offer.agent_id} (not granted)", text)
+    return text
+
+
+def _is_retold(part: DelegatedPart, state: State, own_words: str) -> bool:
+    """Whether a later text stands for this part's: a writer's that uses it, or one that repeats it all."""
+    for later in in_state(state, "completed"):
+        if part.agent_id not in later.material or later.start <= part.start:
+            continue
+        if _repeats(later.answer, part.answer) or (later.is_writer and _uses(later.answer, part.answer)):
+            return True
+    return _repeats(own_words, part.answer)
+
+
+def _repeats(later: str, text: str) -> bool:
+    """Whether `later` holds the whole text, or all of its figures."""
+    values = {figure.value for figure in figures_in(text)} if later else set()
+    return text.strip() in later or (bool(values) and values <= {each.value for each in figures_in(later)})
+
+
+def _uses(later: str, text: str) -> bool:
+    """Whether `later` gives one of the text's figures, even rounded."""
+    values = {figure.value for figure in figures_in(text)}
+    stated = figures_in(later)[:MOST_FIGURES_COMPARED]
+    return any(figure.matches(value) for figure in stated for value in values)
+
+
+def _paragraphs_of(part: DelegatedPart) -> list[Paragraph]:
+    """The agent's answer. An outside agent's is introduced, so that it cannot pass for our own words."""
+    introduction = f"{part.agent_id}, an outside agent, says:" if part.is_outside else ""
+    return [(introduction, []), (part.answer, part.doubts)]
+
+
+def _missing(state: State) -> list[Missing]:
+    missing = [part.missing for part in state["delegations"] if part.missing]
+    if state["stopped"]:
+        missing.append(Missing("the rest of the request", None, state["stopped"]))
+    return missing
+
+
+def _joined(paragraphs: list[Paragraph]) -> Paragraph:
+    """The paragraphs as one text, with each doubt moved to its place in it."""
+    whole, moved = "", []
+    for text, doubts in paragraphs:
+        if text:
+            whole += "\n\n" if whole else ""
+            moved += [
+                replace(doubt, start=doubt.start + len(whole), end=doubt.end + len(whole)) for doubt in doubts
+            ]
+            whole += text
+    return whole, moved
+
+
+def _with_usage(outcome: Outcome, state: State, model: BaseChatModel) -> Outcome:
+    replies = replies_in(state)
+    usages = [reply.usage_metadata for reply in replies if reply.usage_metadata]
+    reports = [part.report for part in state["delegations"] if part.report]
+    return replace(
+        outcome,
         model=model_label(model),
-        by_stand_in=by_stand_in,
+        by_stand_in=is_stand_in(model) or any(report.by_stand_in for report in reports),
         model_calls=len(replies) + sum(report.model_calls for report in reports),
         input_tokens=sum(usage["input_tokens"] for usage in usages) + sum(r.input_tokens for r in reports),
         output_tokens=sum(usage["output_tokens"] for usage in usages) + sum(r.output_tokens for r in reports),
         seconds=time.time() - state["began"],
     )
-
-
-def _missing(state: State) -> list[Missing]:
-    parts = [each.missing for each in state["delegations"] if each.missing]
-    return [*parts, Missing("the rest of the request", None, state["stopped"])] if state["stopped"] else parts
-
-
-def _body(state: State, refusals: list[str]) -> str:
-    """The model's closing words, then any result that they pass over."""
-    last = state["messages"][-1]
-    closing = last.text.strip() if isinstance(last, AIMessage) and not last.tool_calls else ""
-    for offer in state["offers"]:
-        if not offer.granted:  # The name of its tool is for the model alone.
-            closing = re.sub(rf"`?{offer.tool_name}(?![\w-])`?", f"{offer.agent_id} (not granted)", closing)
-    for each in state["delegations"]:
-        if each.missing:  # It is said once, at the end, whether or not the model repeats it.
-            closing = closing.replace(f"{section_of(each)}\n\n", "").replace(section_of(each), "").strip()
-    results = [each for each in in_state(state, "completed") if not closing or _is_left_out(each, closing)]
-    body = "\n\n".join(filter(None, [closing, *map(section_of, results)]))
-    for refusal in refusals:  # These too are said once, at the start.
-        body = body.replace(f"{refusal}\n\n", "").replace(refusal, "")
-    return body
-
-
-def _is_left_out(result: DelegatedPart, closing: str) -> bool:
-    """It has figures, and the closing words repeat none of them."""
-    stated = {figure.text for figure in figures_in(closing)}
-    return bool(figures_in(result.answer)) and stated == set(unsupported(closing, [result.answer]))

@@ -2,7 +2,7 @@ import pytest
 
 from lib.runs.record import BY_STAND_IN, NO_DATA
 from tests.support.commands import workshop
-from tests.support.model_server import ModelServer, failure
+from tests.support.model_server import ModelServer, calls, events, failure
 
 DUC = ("--user", "analyst_duc", "--password", "duc123")
 ADMIN = ("--user", "admin_thiem", "--password", "admin456")
@@ -15,7 +15,7 @@ def test_the_answer_holds_the_databases_figure_and_is_labelled_as_the_stand_ins(
     )
     finished = cli("ask", *DUC, "What was the revenue in Hanoi in March 2026?")
     assert f"{row['revenue_vnd']:,}" in finished.stdout and BY_STAND_IN in finished.stdout
-    assert "Called: query_revenue(" in finished.stderr
+    assert "Calling query_revenue(" in finished.stderr
 
 
 def test_a_models_words_stay_text_in_any_locale_and_come_with_their_caveats(monkeypatch):
@@ -48,9 +48,34 @@ def restock(stack):
 def test_the_supervisor_changes_something_only_after_a_yes(cli, restock, typed, approved):
     finished = cli("ask", *ADMIN, "--supervisor", restock, typed=typed)
     assert finished.returncode == 0 and "inventory_agent asks:" in finished.stderr
-    assert ("request_id: restock-" in finished.stdout) == approved, finished.stdout
+    assert ("was approved, and it was done" in finished.stdout) == approved, finished.stdout
 
 
 def test_with_nobody_to_answer_the_change_is_not_made(cli, restock):
     finished = cli("ask", *ADMIN, "--supervisor", restock)
     assert finished.returncode == 1 and "the change was not made" in finished.stderr
+
+
+@pytest.mark.parametrize("options", [(), ("--supervisor",)])
+def test_the_answer_is_written_once(cli, options):
+    question = "Show revenue for March 2026. Then write a summary." if options else "Revenue in March 2026?"
+    finished = cli("ask", *DUC, *options, question)
+    assert finished.stdout.count("Da Nang") == 1 and "Da Nang" not in finished.stderr
+
+
+@pytest.mark.parametrize("options", [(), ("--supervisor",)])
+def test_text_is_written_before_the_model_has_finished(cli, monkeypatch, options):
+    plan = [calls("analytics_agent", request="Go.", plan_again=False)] if options else []
+    broken = events({"choices": [{"index": 0, "delta": {"content": "The best region"}}]})
+    with ModelServer(*plan, broken) as model:
+        model.configure(monkeypatch)
+        finished = cli("ask", *DUC, *options, "Best?")
+    assert finished.stdout.startswith("The best region\n") and finished.stdout.count("The best region") == 1
+    assert "Note: " in finished.stdout or "Not done: " in finished.stdout
+
+
+@pytest.mark.parametrize("typed", ["y\n", "n\n"])
+def test_an_agent_on_another_server_asks_before_a_change(cli, restock, typed):
+    finished = cli("ask", *ADMIN, "--server", "datatech-inventory-mcp", restock, typed=typed)
+    assert "Do you approve “Order 5 units of" in finished.stderr
+    assert ("Done: Order 5" in finished.stderr) == (typed == "y\n") != ("not approved" in finished.stdout)

@@ -1,30 +1,46 @@
 import asyncio
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from a2a.helpers import new_text_part
 from a2a.server.agent_execution import AgentExecutor
+from hypothesis import given
+from hypothesis import strategies as st
+from langchain_core.language_models import GenericFakeChatModel
+from lib.a2a_framework.watch import OWN_FAULT, task_for, updater_for
 
 import lib.supervisor
-from lib.a2a_framework.server import OWN_FAULT, task_for, updater_for
+from lib.a2a_framework.executor import Rejected
 from lib.errors import WorkshopError
 from lib.identity import Credential, NotAuthenticated
 from lib.models.endpoint import ModelError
 from lib.runs.guardrails import REMEMBERED_TURNS
 from lib.runs.record import BY_STAND_IN
-from lib.supervisor.plan import MAX_DELEGATIONS, MAX_PLANS, MOST_OFFERS
+from lib.supervisor import DelegatedPart, Supervisor
+from lib.supervisor.plan import MAX_DELEGATIONS, MAX_PLANS, MOST_OFFERS, orders_ready
 from tests.support.agents import PATIENCE, RESTOCK, Gate, restocks, serve, until
-from tests.support.model_server import Call, Reply, Slow, calls, failure
+from tests.support.model_server import Call, Reply, Slow, calls, failure, raw
 from tests.support.scripts import run_script
 
 REQUEST = "Show revenue for March 2026, and check which products are low on stock. Then write a summary."
+MADE_OR_UNKNOWN = "20 units.* was approved, and (it was done|may or may not have been done)"
 RESTOCK_CALL = calls("request_restock", product="Lotus Air Laptop", quantity=20)
 
 
-def parts(**requests):
-    return Reply(calls=[Call(agent_id, {"request": text}) for agent_id, text in requests.items()])
+def parts(plan_again=True, **requests):
+    """One turn of a plan. A request may be a dict of arguments."""
+    planned = []
+    for agent_id, request in requests.items():
+        arguments = request if isinstance(request, dict) else {"request": request}
+        planned.append(Call(agent_id, {**arguments, "plan_again": plan_again}))
+    return Reply(calls=planned)
+
+
+def then(request):
+    return {"request": request, "needs_results": True}
 
 
 def states(outcome):
@@ -60,8 +76,8 @@ async def test_a_request_is_split_and_the_writer_is_handed_the_results(stack, su
     assert summary.start >= max(each.start + each.seconds for each in (revenue, stock))
     (row,) = stack.company.rows("SELECT sum(revenue_vnd) AS total FROM revenue WHERE month = '2026-03'")
     assert f"{row['total']:,}" in summary.answer
-    assert summary.answer in outcome.answer
-    assert (outcome.missing, outcome.unsupported, outcome.caveats) == ([], [], [BY_STAND_IN])
+    assert outcome.answer == summary.answer and [each.shown for each in outcome.delegations] == [0, 0, 1]
+    assert (outcome.missing, outcome.caveats, outcome.notice, outcome.model_calls) == ([], [], BY_STAND_IN, 6)
 
 
 @pytest.mark.parametrize("question", [REQUEST, "Give me revenue, stock and a summary"])
@@ -70,7 +86,7 @@ async def test_parts_that_are_not_granted_are_named_and_sent_to_nobody(stack, su
     assert states(outcome) == {"analytics_agent": "completed"}
     assert [each.agent_id for each in outcome.missing] == ["inventory_agent", "writer_agent"]
     assert outcome.answer.count("which analyst_mai may not call") == 2
-    assert "Hanoi" in outcome.answer
+    assert "Hanoi" in outcome.answer and "grant_agent" not in outcome.answer
     assert not stack.audit.entries(target="inventory_agent")
 
 
@@ -117,7 +133,7 @@ async def test_a_later_part_is_handed_the_earlier_results(stack, supervisor, duc
     model.script = [parts(count="How many?"), parts(echo="Repeat."), "Done."]
     outcome = await supervisor.ask(duc, "Count, then repeat.")
     assert outcome.delegations[1].answer == 'Repeat.\n\n<material from="count">\nThere are 42.\n</material>'
-    assert "There are 42." in outcome.answer
+    assert outcome.answer.count("There are 42.") == 1
     assert (outcome.model_calls, outcome.caveats) == (3, [])
 
 
@@ -273,7 +289,9 @@ async def test_an_approval_goes_up_to_the_user_and_the_answer_back(stack, superv
 async def test_each_of_two_approvals_is_asked_for_by_itself(stack, supervisor, admin):
     first = await supervisor.ask(admin, f"{RESTOCK}; restock 7 units of Mekong Max Phone")
     second = await supervisor.ask(admin, "No")
-    assert ("quantity=20" in first.approval.answer, "quantity=7" in second.approval.answer) == (True, True)
+    assert "20 units of Lotus Air" in first.approval.answer and "7 units of Mekong" in second.approval.answer
+    with pytest.raises(WorkshopError, match="no longer the one that waits"):
+        await supervisor.approve(admin, True, question_id=first.approval.question_id)
     assert (await supervisor.ask(admin, "yes")).approval is None
     assert [each["quantity"] for each in await restocks(stack, admin)] == [7]
 
@@ -309,13 +327,14 @@ async def test_a_refused_restock_is_said_once_to_be_not_done(supervisor, admin, 
     await supervisor.ask(admin, RESTOCK)
     outcome = await supervisor.approve(admin, False)
     assert outcome.answer.count("was not approved, so it was not done.") == 1
+    assert "I have ordered" not in outcome.answer and outcome.delegations[0].status == "declined"
 
 
 async def test_a_part_that_fails_after_a_yes_is_not_called_undone(supervisor, admin, model):
     model.script = [parts(inventory_agent=RESTOCK), RESTOCK_CALL, failure(401), "Sorry."]
     await supervisor.ask(admin, RESTOCK)
     answer = (await supervisor.approve(admin, True)).answer
-    assert ("already run: request_restock" in answer, "Not done" in answer) == (True, False)
+    assert (answer.count("was approved, and it was done."), "Not done" in answer) == (1, False)
 
 
 async def test_rights_that_end_just_after_a_yes_come_with_a_warning(stack, supervisor, admin, model):
@@ -327,8 +346,8 @@ async def test_rights_that_end_just_after_a_yes_come_with_a_warning(stack, super
         return await supervisor.approve(admin, True)
 
     outcome = await approve_and_then(lambda: stack.grants.withdraw_agent("admin_thiem", "inventory_agent"))
-    assert "check what it did before you ask again" in outcome.answer
-    with pytest.raises(NotAuthenticated, match="check what it did before you ask again"):
+    assert re.search(MADE_OR_UNKNOWN, outcome.answer) and "Not done" not in outcome.answer
+    with pytest.raises(NotAuthenticated, match=MADE_OR_UNKNOWN):
         await approve_and_then(lambda: stack.logout(admin))
 
 
@@ -360,6 +379,166 @@ async def test_half_a_character_is_refused(supervisor, duc):
     for text, thread in [("Hi \ud83d", "main"), ("Hi", "\ud83d")]:
         with pytest.raises(WorkshopError, match="half of a character"):
             await supervisor.ask(duc, text, thread=thread)
+
+
+@pytest.mark.parametrize(
+    "question", ["What was the revenue in Hanoi in March 2026?", "Write the KPI report."]
+)
+async def test_one_agents_answer_is_passed_on_after_three_model_calls(supervisor, duc, question):
+    outcome = await supervisor.ask(duc, question)
+    assert (outcome.answer, outcome.model_calls) == (outcome.delegations[0].answer, 3)
+    assert "Hanoi" in outcome.answer and outcome.caveats == []
+
+
+async def test_dependent_parts_are_planned_in_one_turn(stack, supervisor, duc, model):
+    serve(stack, "count", lambda text: "There are 42.")
+    serve(stack, "echo", lambda text: f"Given {text.count('<material')} results.")
+    model.script = [parts(False, count="How many?", echo=then("Use it."))]
+    outcome = await supervisor.ask(duc, "Count, then use it.")
+    assert (outcome.answer, len(model.requests)) == ("There are 42.\n\nGiven 1 results.", 1)
+    await supervisor.ask(duc, "Again.")
+    roles = [message["role"] for message in model.requests[1]["messages"]]
+    assert roles == ["system", "user", "assistant", "tool", "tool", "assistant", "user"]
+
+
+@given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=MAX_DELEGATIONS))
+def test_no_plan_can_wait_for_itself(kinds):
+    planned = [
+        DelegatedPart("agent", f"{number}", number=number, is_writer=writes, needs_results=waits)
+        for number, (writes, waits) in enumerate(kinds)
+    ]
+    state = {"delegations": planned, "messages": [], "earlier": [], "context_id": "c", "began": 0}
+    for _ in planned:
+        for order in orders_ready(state):
+            planned[order.part.number] = replace(order.part, state="completed", answer="Done.")
+    assert {part.state for part in planned} == {"completed"}
+
+
+async def test_a_model_that_does_not_say_that_it_is_done_is_called_again(stack, supervisor, duc, model):
+    serve(stack, "echo", str.upper)
+    model.script = [calls("echo", request="first"), parts(False, echo="second")]
+    assert [part.request for part in (await supervisor.ask(duc, "Both.")).delegations] == ["first", "second"]
+
+
+async def test_a_rejected_part_is_planned_again(stack, supervisor, duc, model):
+    def reject(text):
+        raise Rejected("That is not my field.")
+
+    serve(stack, "wrong", reject)
+    serve(stack, "right", lambda text: "Here it is.")
+    model.script = [parts(False, wrong="Find it."), parts(False, right="Find it.")]
+    outcome = await supervisor.ask(duc, "Find it.")
+    assert "not my field" in model.requests[1]["messages"][-1]["content"]
+    assert outcome.answer.startswith("Here it is.")
+
+
+async def test_parts_steps_and_text_are_told_on_the_callers_loop_as_they_happen(
+    stack, supervisor, duc, model
+):
+    gate, heard, loop = Gate(), [], asyncio.get_running_loop()
+    serve(stack, "slow", gate.work)
+
+    def hear(progress):
+        assert asyncio.get_running_loop() is loop
+        heard.append(progress)
+
+    plan = parts(False, analytics_agent="Revenue?", slow="Go.")
+    model.script = [plan, calls("query_revenue", month="2026-03"), "Sales were good."]
+    asking = asyncio.create_task(supervisor.ask(duc, "Both.", on_progress=hear))
+    await until(lambda: asking.done() or any(each.state == "completed" for each in heard))
+    first = [each for each in heard if (each.part, each.agent_id) == (0, "analytics_agent")]
+    story = ["planned", "working", "call", "step", "text", "completed"]
+    assert list(dict.fromkeys(each.state or each.kind for each in first)) == story
+    assert "".join(each.text for each in first if each.kind == "text") == "Sales were good."
+    gate.opened.set()
+    assert (await asking).answer == f"Sales were good.\n\n{gate.answer}"
+
+
+@pytest.mark.parametrize("reason", ["length", "content_filter"])
+async def test_half_an_answer_is_neither_passed_on_nor_written_up(supervisor, duc, model, reason):
+    plan = parts(False, analytics_agent="Best?", writer_agent="Write it up.")
+    model.script = [plan, raw({"content": "The best region is"}, reason)]
+    outcome = await supervisor.ask(duc, "Best, then a memo.")
+    assert [each.agent_id for each in outcome.missing] == ["analytics_agent", "writer_agent"]
+    assert outcome.caveats and outcome.caveats[0] in outcome.answer and len(model.requests) == 2
+
+
+async def test_another_librarys_model_fails_with_a_model_error_too(stack, duc):
+    supervisor = Supervisor(stack.agents.client, lambda: GenericFakeChatModel(messages=iter([])))
+    with pytest.raises(ModelError, match="NotImplementedError"):
+        await supervisor.ask(duc, "Go.")
+
+
+@pytest.mark.parametrize("word", ["no", "Yes please"])
+async def test_a_stray_yes_or_no_goes_to_nobody_unless_a_question_was_asked(supervisor, duc, model, word):
+    model.script = ["Shall I go on?", "Very well."]
+    assert "Nothing waits" in (await supervisor.ask(duc, word)).answer and model.requests == []
+    await supervisor.ask(duc, "Hello.")
+    assert (await supervisor.ask(duc, word)).answer == "Very well."
+
+
+@pytest.mark.parametrize(("product", "quantity"), [("Mekong", 5), ("iPhone 15", 5), ("Lotus Air Laptop", 0)])
+async def test_a_restock_that_cannot_work_is_not_asked_about(supervisor, admin, model, product, quantity):
+    call = calls("request_restock", product=product, quantity=quantity)
+    model.script = [parts(False, inventory_agent="Restock."), call, "I ordered them."]
+    outcome = await supervisor.ask(admin, "Restock.")
+    assert outcome.approval is None and outcome.caveats[0].startswith("Nothing was changed.")
+
+
+async def test_a_failed_restock_is_told_from_the_record(stack, supervisor, admin, model):
+    model.script = [parts(False, inventory_agent=RESTOCK), RESTOCK_CALL, "I ordered 20 laptops."]
+    await supervisor.ask(admin, RESTOCK)
+    stack.grants.withdraw_mcp("admin_thiem", "datatech-inventory-mcp", "stock:write")
+    outcome = await supervisor.approve(admin, True)
+    assert [change.state for change in outcome.changes] == ["failed"]
+    assert outcome.answer == outcome.caveats[0] == str(outcome.changes[0])
+    assert outcome.delegations[0].status == "change-failed"
+
+
+async def test_two_approvals_are_two_restocks_whatever_id_the_model_gives(stack, supervisor, admin, model):
+    for _ in range(2):
+        call = calls("request_restock", product="Lotus Air Laptop", quantity=20, request_id="one")
+        model.script = [parts(False, inventory_agent=RESTOCK), call, "Ordered."]
+        await supervisor.ask(admin, RESTOCK)
+        outcome = await supervisor.approve(admin, True)
+        assert ([change.state for change in outcome.changes], outcome.caveats) == (["made"], [])
+    assert len(await restocks(stack, admin)) == 2
+
+
+async def test_a_cancel_after_the_restock_says_so_and_asks_no_second_approval(
+    stack, supervisor, admin, model
+):
+    model.script = [parts(False, inventory_agent=RESTOCK), RESTOCK_CALL, Slow("Late.", 600)]
+    await supervisor.ask(admin, RESTOCK)
+    approving = asyncio.create_task(supervisor.approve(admin, True))
+    await until(lambda: len(model.requests) == 3)
+    approving.cancel()
+    with pytest.raises(asyncio.CancelledError) as cancelled:
+        await approving
+    assert re.search(MADE_OR_UNKNOWN, *cancelled.value.__notes__)
+    with pytest.raises(WorkshopError, match=r"Nothing waits|still at work"):
+        await supervisor.approve(admin, True)
+    assert len(await restocks(stack, admin)) == 1
+
+
+async def test_a_cancel_also_ends_a_task_that_waits_for_approval(stack, supervisor, admin, model):
+    gate, heard = Gate(), []
+    serve(stack, "slow", gate.work, users=["admin_thiem"])
+    model.script = [parts(False, inventory_agent=RESTOCK, slow="Go."), RESTOCK_CALL, "Hello."]
+    asking = asyncio.create_task(supervisor.ask(admin, "Both.", on_progress=heard.append))
+    await until(lambda: any(each.state == "input-required" for each in heard))
+    await asyncio.sleep(0.1)
+    asking.cancel()
+    await asyncio.gather(asking, return_exceptions=True)
+    assert (await supervisor.ask(admin, "Hi.")).answer == "Hello."
+    assert [task.state for task in await stack.agents.client.tasks(admin, "inventory_agent")] == ["canceled"]
+
+
+async def test_a_waiting_approval_outlives_the_supervisor_that_has_a_database(stack, admin):
+    database = stack.host.state.database("supervisor")
+    first, second = (Supervisor(stack.agents.client, stack.chat_model, database=database) for _ in range(2))
+    await first.ask(admin, f"Show revenue; {RESTOCK}")
+    assert [change.state for change in (await second.approve(admin, True)).changes] == ["made"]
 
 
 def test_the_flow_script_runs():
