@@ -125,8 +125,10 @@ def _is_retold(part: DelegatedPart, state: State, own_words: str) -> bool:
 
 
 def _repeats(later: str, text: str) -> bool:
-    """Whether `later` holds the whole text, or all of its figures."""
-    values = {figure.value for figure in figures_in(text)} if later else set()
+    """Whether `later` holds the whole text, or all of its figures in not many fewer words."""
+    if len(later) < len(text) / 2:
+        return False
+    values = {figure.value for figure in figures_in(text)}
     return text.strip() in later or (bool(values) and values <= {each.value for each in figures_in(later)})
 
 
