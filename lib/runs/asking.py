@@ -19,8 +19,7 @@ from langgraph.types import Command, Interrupt, StreamMode
 from lib import tracing
 from lib.errors import WorkshopError, require_unicode
 from lib.figures import Source, check_figures
-from lib.identity import Refused, SessionToken, redact
-from lib.identity.directory import checked_name
+from lib.identity import Refused, SessionToken, checked_user_id, redact
 from lib.models.endpoint import STAND_INS, UnfinishedReply
 from lib.runs.approvals import (
     Change,
@@ -133,7 +132,7 @@ class _Turn:
     ) -> None:
         if not isinstance(agent, CompiledStateGraph):
             raise WorkshopError("That is not an agent. Make one with `agent = await build_…_agent(…)`.")
-        self.user_id = checked_name(user.user_id if isinstance(user, SessionToken) else user, "a user")
+        self.user_id = checked_user_id(user.user_id if isinstance(user, SessionToken) else user)
         self.messages: list[AnyMessage] = []
         self.changes: dict[str, Change] = {}
         self._lent: InMemorySaver | None = None
@@ -186,6 +185,7 @@ class _Turn:
         The listener hears first. If it keeps a record and cannot write to it, no change is made.
         """
         asked = self._last_reply()
+        self._told.add(asked.id)
         decided = with_decisions(asked, pending_calls(pauses), approve)
         self.messages = [decided if message is asked else message for message in self.messages]
         changes = changes_in(this_turn(self.messages))

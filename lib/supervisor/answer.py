@@ -82,7 +82,11 @@ def outcome_of(state: State, user_id: str, model: BaseChatModel, notes: list[str
     texts.insert(len(texts) if is_closing else 0, (own_words, own_doubts))
     ending = [*map(str, missing), *(f"{part.agent_id} asks: {part.answer}" for part in waiting[:1])]
     answer, doubts = _joined(
-        [*((str(change), []) for change in changes), *texts, *((each, []) for each in ending)]
+        [
+            *((str(change), []) for change in changes if str(change) not in own_words),
+            *texts,
+            *((each, []) for each in ending),
+        ]
     )
 
     caveats = [*notes, *(str(change) for change in changes if change.state != "made")]
