@@ -10,10 +10,10 @@ from a2a.server.agent_execution import AgentExecutor
 from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.language_models import GenericFakeChatModel
-from lib.a2a_framework.watch import OWN_FAULT, task_for, updater_for
 
 import lib.supervisor
 from lib.a2a_framework.executor import Rejected
+from lib.a2a_framework.watch import OWN_FAULT, task_for, updater_for
 from lib.errors import WorkshopError
 from lib.identity import Credential, NotAuthenticated
 from lib.models.endpoint import ModelError
