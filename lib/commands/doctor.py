@@ -1,6 +1,8 @@
 """`workshop doctor`. Each check imports what it needs, so that a missing package is a finding too."""
 
 import platform
+import shlex
+import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -13,6 +15,9 @@ from lib.errors import WorkshopError
 from lib.workspace import Workspace
 
 KERNEL_SECONDS = 120
+SMALLEST_WINDOW = 8192
+# The OpenAI SDK's and LangChain's own variables, which only look like mistyped ones of ours.
+OTHERS_VARIABLES = {"OPENAI_ADMIN_KEY", "OPENAI_API_TYPE", "OPENAI_API_VERSION", "AZURE_OPENAI_API_KEY"}
 REINSTALL = (
     "Run `pip install -r requirements.txt`, or delete .venv and run `python scripts/bootstrap.py start`."
 )
@@ -63,9 +68,24 @@ def check_packages() -> str:
     declared = map(Requirement, metadata.requires("extensible-agents") or [])
     needed = [each for each in declared if not each.marker or each.marker.evaluate({"extra": ""})]
     for package in needed:
-        if not package.specifier.contains(version := metadata.version(package.name), prereleases=True):
+        version = metadata.version(package.name)
+        if not package.specifier.contains(version, prereleases=True):
             raise WorkshopError(f"{package.name} is {version}, and must be {package.specifier}. {REINSTALL}")
+    _require_importable()
     return f"all {len(needed)} are installed"
+
+
+def _require_importable() -> None:
+    """Check that a new process finds the workshop by itself, as the kernel and `workshop` must."""
+    if subprocess.run(
+        [sys.executable, "-E", "-P", "-c", "import lib.errors"], capture_output=True
+    ).returncode:
+        raise WorkshopError(
+            "This Python does not find the workshop by itself. It skips a hidden .pth file, and syncing "
+            "can hide all of .venv. Move the workshop out of such a folder, and run "
+            "`python scripts/bootstrap.py start`. On macOS, this helps until the next sync: "
+            f"chflags -R nohidden {shlex.quote(sys.prefix)}"
+        )
 
 
 def check_settings() -> str:
@@ -78,7 +98,7 @@ def check_settings() -> str:
     if file.is_file():
         given = {name.upper() for name, value in dotenv_values(file, encoding="utf-8-sig").items() if value}
         known = {name.upper() for name in Settings.model_fields}
-        _refuse_near_misses(file, given - known, known - given)
+        _refuse_near_misses(file, given - known - OTHERS_VARIABLES, known - given)
         return f"read from {file}"
     for misnamed in (f"{file.name}.txt", file.name.lstrip(".")):
         if file.with_name(misnamed).is_file():
@@ -148,7 +168,32 @@ def check_database() -> str:
 def check_model() -> str:
     import asyncio
 
-    return asyncio.run(_call_a_tool())
+    finding = asyncio.run(_call_a_tool())
+    _require_wide_window()
+    return finding
+
+
+def _require_wide_window() -> None:
+    """Ask Ollama how much context it gave the model that it has just loaded."""
+    import httpx2
+
+    from lib.models.clients import pools
+    from lib.models.endpoint import configured_endpoint
+    from lib.models.failures import RAISE_WINDOW
+
+    endpoint = configured_endpoint()
+    if not (endpoint and endpoint.is_ollama):
+        return
+    try:
+        loaded = pools(endpoint)[0].get(httpx2.URL(endpoint.url).join("/api/ps")).json()["models"]
+        windows = {each["name"].removesuffix(":latest"): each["context_length"] for each in loaded}
+        window = windows[endpoint.model.removesuffix(":latest")]
+    except (httpx2.HTTPError, ValueError, LookupError):
+        return  # Older versions do not say.
+    if window < SMALLEST_WINDOW:
+        raise WorkshopError(
+            f"{endpoint.label} has a context window of {window:,} tokens, which is too small. {RAISE_WINDOW}"
+        )
 
 
 async def _call_a_tool() -> str:
@@ -159,12 +204,14 @@ async def _call_a_tool() -> str:
     from lib.stack import ANALYTICS, Stack
 
     with Stack() as stack:
-        stack.provider.add_user("doctor", password := new_secret())
+        password = new_secret()
+        stack.provider.add_user("doctor", password)
         stack.grants.grant_mcp("doctor", ANALYTICS, "products:read")
         session = stack.login("doctor", password)
         agent = await build_analytics_agent(stack.connect(session), stack.chat_model())
         run = await ask(agent, "List the products that we sell.", session)
-    if worked := [step.tool for step in run.steps if not step.failed]:
+    worked = [step.tool for step in run.steps if not step.failed]
+    if worked:
         return f"{run.model} called {worked[0]}"
     raise WorkshopError(
         f"{run.model} made no working tool call. Set OPENAI_MODEL to a model that calls tools."

@@ -1,6 +1,8 @@
 import json
+import os
 import shutil
 import sys
+import venv
 from contextlib import closing
 from importlib import metadata
 
@@ -50,6 +52,36 @@ def test_the_configured_model_must_really_call_a_tool(monkeypatch):
         assert doctor.check_model().endswith("called list_products")
         with pytest.raises(WorkshopError, match="Set OPENAI_MODEL to a model that calls tools"):
             doctor.check_model()
+
+
+def test_ollama_is_asked_for_the_window_that_it_gave_the_model(monkeypatch):
+    def script(window):
+        loaded = [
+            {"name": "other", "context_length": 2048},
+            {"name": "mock:latest", "context_length": window},
+        ]
+        return [calls("list_products"), "Done.", JSONResponse({"models": loaded})]
+
+    with ModelServer(*script(16384), *script(4096)) as model:
+        model.configure(monkeypatch)
+        monkeypatch.setattr("lib.models.endpoint.OLLAMA_PORT", int(model.origin.rpartition(":")[2]))
+        assert doctor.check_model().endswith("called list_products")
+        with pytest.raises(WorkshopError, match=r"4,096 tokens.*OLLAMA_CONTEXT_LENGTH"):
+            doctor.check_model()
+    assert model.paths[-1] == "/api/ps"
+
+
+def test_a_python_that_skips_the_pth_file_is_noticed(tmp_path, monkeypatch):
+    venv.create(tmp_path, symlinks=os.name != "nt")
+    monkeypatch.setattr(sys, "executable", str(next(tmp_path.glob("[bS]*/python*"))))
+    with pytest.raises(WorkshopError, match=r"hidden \.pth file.*chflags -R nohidden"):
+        doctor.check_packages()
+
+
+@pytest.mark.parametrize("name", ["OPENAI_API_BASE", "OPENAI_API_VERSION", "OPENAI_API_TYPE", "OPENAI_PROXY"])
+def test_a_variable_of_the_sdks_is_not_taken_for_a_mistyped_key(home, name):
+    (home / ".env").write_text(f"{name}=http://localhost:11434/v1\n", encoding="utf-8")
+    assert doctor.check_settings().startswith("read from")
 
 
 def test_a_package_outside_its_range_is_named(monkeypatch):

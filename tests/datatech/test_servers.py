@@ -12,6 +12,8 @@ from lib.datatech.database import TABLES, readable_tables
 from lib.datatech.sample import CATEGORIES, INJECTION, PRODUCTS
 from lib.datatech.spelling import REGIONS
 from lib.mcp_framework import McpRequestFailed
+from lib.mcp_framework.client import text_of
+from lib.mcp_framework.server import PREVIEW_KEY
 from lib.stack import ANALYTICS, INVENTORY
 from lib.workspace import Workspace
 
@@ -151,16 +153,19 @@ async def test_a_model_gets_few_rows_and_is_told_so_while_a_program_gets_all(ana
 
 
 async def test_a_restock_is_put_in_words_or_refused_before_anyone_is_asked(inventory):
-    (tool,) = [tool for tool in await inventory.list_tools() if tool.name == "request_restock"]
-    question = await inventory.preview(tool, {"product": "pho-max", "quantity": "5000"})
+    async def preview(product, quantity):
+        arguments = {"product": product, "quantity": quantity}
+        return await inventory.call_tool("request_restock", arguments, meta={PREVIEW_KEY: True})
+
+    question = text_of(await preview("pho-max", "5000"))
     assert question == "Order 5,000 units of Mekong Max Phone (PHO-MAX), which has 3 in stock"
     for product, quantity, cause in [
-        ("Mekong", 5, "several"),
-        ("iPhone 15", 5, "No product"),
-        ("cable", 0, "1"),
+        ("Mekong", 5, "several products"),
+        ("iPhone 15", 5, "No product matches"),
+        ("cable", 0, "greater than or equal to 1"),
     ]:
-        with pytest.raises(McpRequestFailed, match=cause):
-            await inventory.preview(tool, {"product": product, "quantity": quantity})
+        result = await preview(product, quantity)
+        assert result.is_error and cause in text_of(result)
     assert await restocks(inventory) == []
 
 

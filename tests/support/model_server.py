@@ -95,7 +95,7 @@ class ModelServer:
 
     async def _serve(self, scope, receive, send):
         request = Request(scope, receive)
-        body = await request.json()
+        body = json.loads(await request.body() or "{}")
         self.requests.append(body)
         self.headers.append(dict(request.headers))
         self.paths.append(scope["path"])
