@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from difflib import get_close_matches
 from pathlib import Path
 
-from lib.commands.kernel import KERNEL, kernel_python
+from lib.commands.start import KERNEL, kernel_python
 from lib.console import one_line, say
 from lib.errors import WorkshopError
 from lib.workspace import Workspace

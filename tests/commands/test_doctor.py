@@ -10,7 +10,7 @@ import pytest
 from starlette.responses import HTMLResponse, JSONResponse
 
 from lib.commands import doctor
-from lib.commands.kernel import KERNEL
+from lib.commands.start import KERNEL
 from lib.errors import WorkshopError
 from lib.web.background import BackgroundLoop
 from lib.web.server import listen, serving
