@@ -12,7 +12,7 @@ from lib.settings import forget_settings
 
 GROUPS = [
     *("machine", "tools", "gateway", "delegation", "parallel", "startup", "tracing"),
-    *("load", "events", "skills", "labs", "sweep", "commands"),
+    *("load", "events", "skills", "labs", "grading", "sweep", "commands"),
 ]
 PAGE = ROOT / "docs" / "speed.md"
 

@@ -9,7 +9,7 @@ from tests.support.scripts import python
 
 BASELINES = {"tools": "fastmcp", "delegation": "aiosqlite", "events": "eventsourcing"}
 # These run whole labs and commands, which have tests of their own.
-SLOW = {"startup", "commands"}
+SLOW = {"startup", "commands", "grading"}
 
 
 @pytest.mark.parametrize("group", [group for group in GROUPS if group not in SLOW])
