@@ -22,11 +22,11 @@ import nbformat
 from nbformat import NotebookNode
 
 from lib.errors import WorkshopError
-from lib.workspace import MARKER
+from lib.workspace import MARKER, PACK_MARKER
 
 FORMAT_VERSION = 1
 INDEX = Path("notebooks", "labs.json")
-PACK = Path("config", "pack.json")
+PACK = Path(PACK_MARKER)
 KERNEL = {"display_name": "Extensible Agents", "language": "python", "name": "extensible-agents"}
 
 State = Literal["missing", "current", "outdated", "edited", "damaged", "from another release"]
