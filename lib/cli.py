@@ -6,7 +6,7 @@ from lib import console
 from lib.commands.ask import ask
 from lib.commands.check import check
 from lib.commands.doctor import doctor
-from lib.commands.editions import init, pack
+from lib.commands.editions import init, new, pack
 from lib.commands.eval import evaluate
 from lib.commands.grade import grade
 from lib.commands.run import run
@@ -31,6 +31,7 @@ app.command()(check)
 app.command("eval")(evaluate)
 app.command()(run)
 app.command()(init)
+app.command()(new)
 app.command()(pack)
 app.command()(update)
 app.command()(grade)

@@ -1,8 +1,9 @@
-"""`workshop init` and `workshop pack`: write the instructor's edition of the workshop, or the students'."""
+"""`workshop init`, `new` and `pack`: write the workshop, the take-home project, or the students' edition."""
 
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatch
 from pathlib import Path
@@ -22,6 +23,8 @@ LEFT_OUT = (
     *("*.ipynb", "generate_notebooks*", "_workshop"),  # These may hold solutions.
     *("bootstrap.py", "outside_clients*", "_installer"),  # For a checkout's own upkeep.
 )
+# What running the take-home project in place would have left in it.
+RUN_PRODUCTS = shutil.ignore_patterns(".env", ".venv", ".*_cache", "__pycache__", "*.db", "uv.lock")
 INSTALLER = ("pyproject.toml", "requirements.txt", "scripts/bootstrap.py")
 MCP_SERVERS = Path("config", "mcp.json")
 SECRET_VARIABLE = re.compile(r"(KEY|SECRET|TOKEN|PASSWORD)$", re.IGNORECASE)
@@ -60,6 +63,22 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     write_files(folder, absent)
     say(f"Wrote {len(absent)} files to {folder}, and kept {len(files) - len(absent)} that were there.")
     say("Next: go to that folder and run `workshop start`.")
+
+
+def new(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+    """Lay out a project to take to work, in a new or empty folder."""
+    try:
+        folder = folder.expanduser().resolve()
+        if folder.is_dir() and any(entry.name not in (".git", ".DS_Store") for entry in folder.iterdir()):
+            raise WorkshopError(f"{folder} holds files already. Choose a new or an empty folder.")
+        source = Workspace.shipped().root / "scripts" / "take_home"
+        shutil.copytree(
+            source, folder, ignore=RUN_PRODUCTS, copy_function=shutil.copyfile, dirs_exist_ok=True
+        )
+    except (OSError, RuntimeError) as error:
+        raise WorkshopError(f"Cannot lay out the project in {folder}: {error}") from None
+    say(f"Wrote the project to {folder}. Its README.md says how it works.")
+    say("Next: run `workshop serve`, and in that folder `python -m helpdesk`.")
 
 
 def pack(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
