@@ -6,7 +6,7 @@ Each needs no network and no script, suits a light or a dark theme, and keeps cr
 from lib.classroom.show.charts import bar_chart, line_chart
 from lib.classroom.show.display import Display, code, markdown, note
 from lib.classroom.show.graphs import calls, graph
-from lib.classroom.show.runs import card, outcome, run, side_by_side, task, waterfall
+from lib.classroom.show.runs import card, follow_runs, outcome, quietly, run, side_by_side, task, waterfall
 from lib.classroom.show.tables import audit, exchange, grid, scorecard, table, token
 
 __all__ = [
@@ -17,12 +17,14 @@ __all__ = [
     "card",
     "code",
     "exchange",
+    "follow_runs",
     "graph",
     "grid",
     "line_chart",
     "markdown",
     "note",
     "outcome",
+    "quietly",
     "run",
     "scorecard",
     "side_by_side",

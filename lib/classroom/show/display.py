@@ -1,8 +1,10 @@
 """What every display is made of: values that are safe to show, and a template for both HTML and text."""
 
+import html
 import json
 import re
-from collections.abc import Mapping
+import secrets
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -15,9 +17,10 @@ from google.protobuf.json_format import MessageToDict
 from IPython.display import display
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markdown_it import MarkdownIt
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from lib.errors import valid_unicode
+from lib.figures import Doubt
 from lib.identity.tokens import Credential, redact, shorten
 
 LONGEST_TEXT = 20_000
@@ -25,6 +28,12 @@ MOST_ITEMS = 100
 DEEPEST = 20
 SECRET_NAME = re.compile(r"(password|secret|token|(api|secret)[-_]?key|authorization|cookie|verifier)$", re.I)
 LABEL_COLUMN = re.compile(r"(^|_)(id|year|code|sku|phone|port)$", re.I)
+TICKS = re.compile(r"\n?```\w*\n(?P<lines>.*?)\n? *```\n?|`(?P<word>[^`\n]+)`", re.S)
+STATE_TONES = {
+    **dict.fromkeys(["completed", "made"], "good"),
+    **dict.fromkeys(["planned", "submitted", "working", "answered"], "info"),
+    **dict.fromkeys(["input-required", "declined", "approved"], "warn"),
+}
 
 TEMPLATES = files(__package__) / "templates"
 
@@ -119,11 +128,18 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def state_tone(state: str) -> str:
+    """The colour of a task's or a change's state. Only what was really done is green."""
+    return STATE_TONES.get(state, "bad")
+
+
 def ticks(message: str) -> Markup:
     """Text in which `this` and fenced lines are code, and nothing else has a meaning."""
 
-    escaped = re.sub(r"```\w*\n(.*?)\n? *```", r"<pre>\1</pre>", escape(safe_text(message, 4000)), flags=re.S)
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escaped))
+    def as_code(found: re.Match[str]) -> str:
+        return f"<code>{found['word']}</code>" if found["word"] else f"<pre>{found['lines']}</pre>"
+
+    return Markup(TICKS.sub(as_code, html.escape(safe_text(message, 4000))))
 
 
 @dataclass(frozen=True, repr=False)
@@ -133,7 +149,6 @@ class Display:
     html: str
 
     def show(self) -> None:
-
         display(self)  # type: ignore[no-untyped-call]
 
     def _repr_html_(self) -> str:
@@ -158,7 +173,6 @@ def render(template: str, **context: object) -> Display:
 
 @cache
 def _environment() -> Environment:
-
     environment = Environment(
         loader=FunctionLoader(lambda name: (TEMPLATES / name).read_text(encoding="utf-8")),
         autoescape=True,
@@ -168,6 +182,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(text=safe_text, pretty=pretty, duration=duration, counted=counted, ticks=ticks)
+    environment.filters["tone"] = state_tone
     return environment
 
 
@@ -212,20 +227,44 @@ class _TextReader(HTMLParser):
             self.parts.append(data)
 
 
-def markdown(text: str) -> Display:
-    """A model's text, with its tables and emphasis. HTML, links and images stay text.
+def markdown(text: str, doubts: Sequence[Doubt] = ()) -> Display:
+    """A model's text, with its tables and emphasis, and each doubt underlined.
 
-    A model that a prompt injection has turned could put stolen data in an image's URL.
+    HTML, links and images stay text: a prompt injection could put stolen data in an image's URL.
     """
+    marked, tags = _with_markers(text, doubts)
     parser = _parser()
-    tokens = parser.parse(safe_text(text))
+    tokens = parser.parse(marked)
     for token in tokens:
         # JupyterLab would list a real heading in the notebook's table of contents.
         if token.type in ("heading_open", "heading_close"):
             token.tag = "div"
         if token.type == "heading_open":
             token.attrSet("class", "title")
-    return Display(f'<div class="scroll">{parser.renderer.render(tokens, parser.options, {})}</div>')
+        # A fence's language would become an attribute, which is no place for a marker.
+        if token.type == "fence":
+            token.info = ""
+    page = parser.renderer.render(tokens, parser.options, {})
+    for marker, tag in tags.items():
+        page = page.replace(marker, tag)
+    return Display(f'<div class="scroll">{page}</div>')
+
+
+def _with_markers(text: str, doubts: Sequence[Doubt]) -> tuple[str, dict[str, str]]:
+    """Put words round each doubt that Markdown leaves alone, and give the HTML that each word stands for."""
+    shown = safe_text(text)
+    secret = secrets.token_hex(8)
+    tags = {f"end{secret}": "</u>"}
+    pieces, done = [], 0
+    for number, doubt in enumerate(sorted(doubts, key=lambda doubt: doubt.start)[:MOST_ITEMS]):
+        # Offsets mean nothing after a credential has been shortened, or where the text is cut.
+        if doubt.start < done or shown[: doubt.end] != text[: doubt.end]:
+            continue
+        marker = f"doubt{number}of{secret}"
+        tags[marker] = f'<u class="doubt" title="{html.escape(safe_text(doubt.message, 500))}">'
+        pieces += [shown[done : doubt.start], marker, shown[doubt.start : doubt.end], f"end{secret}"]
+        done = doubt.end
+    return "".join([*pieces, shown[done:]]), tags
 
 
 def code(value: object, title: str = "") -> Display:
@@ -239,6 +278,5 @@ def note(text: str, tone: Literal["info", "good", "warn", "bad"] = "info") -> Di
 
 @cache
 def _parser() -> MarkdownIt:
-
     parser = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
     return parser.disable(["link", "image", "autolink", "reference"])

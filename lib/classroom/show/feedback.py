@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from lib.classroom.exercises import Exercise, Verdict
 from lib.classroom.show.display import Display, render
 from lib.models.endpoint import Endpoint
+from lib.workspace import Workspace
 
 
 def welcome(number: int, url: str, endpoint: Endpoint | None, problems: Collection[object]) -> Display:
@@ -16,7 +17,8 @@ def verdict(exercise: Exercise, verdict: Verdict) -> Display:
 
 
 def hints(exercise: Exercise, count: int) -> Display:
-    return render("hints", exercise=exercise, shown=exercise.hints[:count])
+    has_solutions = (Workspace.find().root / "notebooks" / "solutions").is_dir()
+    return render("hints", exercise=exercise, shown=exercise.hints[:count], has_solutions=has_solutions)
 
 
 def progress(number: int, exercises: Collection[Exercise], verdicts: Mapping[str, Verdict]) -> Display:

@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
-from lib.classroom.show.display import Display, render, safe_text
+from lib.classroom.show.display import Display, render, safe_text, state_tone
 from lib.supervisor import Outcome
 
 LETTER_WIDTH = 7.4
@@ -80,25 +80,22 @@ def calls(outcome: Outcome) -> Display:
     arrows = [Arrow("user", "supervisor")]
     for delegation in outcome.delegations:
         agent = ("agent", delegation.agent_id)
-        tone = state_tone(delegation.state)
+        tone = state_tone(delegation.status)
         boxes[agent] = Box(delegation.agent_id, "info")
-        arrows.append(Arrow("supervisor", agent, "" if tone == "good" else delegation.state, tone))
+        arrows.append(Arrow("supervisor", agent, "" if tone == "good" else delegation.status, tone))
         for step in delegation.report.steps if delegation.report else ():
-            tool, tone = (agent, step.tool, step.failed), "bad" if step.failed else "good"
+            state = "failed" if step.failed else "completed"
+            if step.declined:
+                state = "declined"
+            tool, tone = (agent, step.tool, state), state_tone(state)
             boxes[tool] = Box(step.tool, tone)
-            arrows.append(Arrow(agent, tool, "failed" if step.failed else "", tone))
+            arrows.append(Arrow(agent, tool, "" if tone == "good" else state, tone))
     for missing in outcome.missing:
-        agent = ("agent", missing.agent_id)
+        agent = ("agent", missing.agent_id or "")
         if missing.agent_id and agent not in boxes:
             boxes[agent] = Box(missing.agent_id, "bad")
             arrows.append(Arrow("supervisor", agent, "not called", "bad", dashed=True))
     return _drawn(boxes, arrows, "Who called whom", "Agents are called over A2A, and read data over MCP.")
-
-
-def state_tone(state: str) -> str:
-    """The colour of an A2A task's state."""
-    tones = {"completed": "good", "submitted": "info", "working": "info", "input-required": "warn"}
-    return tones.get(state, "bad")
 
 
 def _drawn(boxes: dict[Hashable, Box], arrows: list[Arrow], title: str, legend: str) -> Display:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -19,6 +20,7 @@ from lib.identity.audit import AuditEntry
 from lib.identity.tokens import shorten
 
 MOST_COLUMNS = 30
+LONG_WORD = re.compile(r"\S{24}")
 
 MEANINGS = {
     "alg": "how it is signed",
@@ -46,6 +48,13 @@ class Column:
     name: str
     entries: list[str]
     numeric: bool
+
+    @cached_property
+    def style(self) -> str:
+        """Its CSS class. A long word may break: it would push later columns out of sight."""
+        if self.numeric:
+            return "number"
+        return "long" if any(LONG_WORD.search(each) for each in self.entries) else ""
 
 
 def table(rows: Any, title: str = "") -> Display:
@@ -104,7 +113,8 @@ def audit(entries: Iterable[AuditEntry], title: str = "Audit log") -> Display:
 
 
 def scorecard(card: Scorecard, title: str = "Score") -> Display:
-    return render("scorecard", card=card, title=title)
+    """A score, with a count of its own for each group of points, such as facts and house format."""
+    return render("scorecard", groups=card.groups() or {"": card}, title=title)
 
 
 def token(credential: SessionToken | str) -> Display:
