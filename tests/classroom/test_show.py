@@ -2,18 +2,21 @@ import re
 from html.parser import HTMLParser
 from itertools import combinations
 
+import nbformat
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from langgraph.graph import END, START, MessagesState, StateGraph
+from nbclient import NotebookClient
 
 from lib.a2a_framework.replies import Report, ToolUse
 from lib.classroom import show
 from lib.classroom.scoring import Point, Scorecard
 from lib.classroom.show.graphs import BOX_HEIGHT, Arrow, Box, lay_out
 from lib.errors import WorkshopError
+from lib.figures import Doubt
 from lib.identity.audit import AuditLog
-from lib.runs import Run, Span, Step
+from lib.runs import Change, Run, Span, Step
 from lib.supervisor import DelegatedPart, Missing, Outcome
 
 MARKUP = '<script>x</script><img src="x" onerror="x">[a](b) ![a](b) <ftp://a> $5 or $6'
@@ -23,7 +26,10 @@ API_KEY = "sk.duc.agent.0123456789abcdef"
 
 def run_of(text):
     spans = [Span("agent", "agent", 0, 2), Span(text, "model", 0.5, 1, 1, 1200, 30)]
-    return Run(text, text, text, [Step(text, {text: text}, text)], spans, text, unsupported=[text])
+    doubts, changes = [Doubt(text[:8], 0, 8, text)], [Change("1", text, {}, text, "failed", text)]
+    return Run(
+        text, text, text, [Step(text, {text: text}, text)], spans, text, doubts=doubts, changes=changes
+    )
 
 
 def outcome_of(text, state="completed"):
@@ -207,3 +213,119 @@ async def test_card_and_live_task_of_a_real_agent(stack, login, capsys):
     assert "completed" not in frames[0] and "working" in frames[-1] and "completed" in frames[-1]
     with pytest.raises(WorkshopError, match="open a new one"):
         await show.task(replies)
+
+
+def doubt_about(answer, figure):
+    return Doubt(figure, answer.index(figure), answer.index(figure) + len(figure), f'“{figure}” is "off".')
+
+
+def test_a_doubtful_figure_is_underlined_with_its_reason():
+    answer = "Hanoi had **31.6%**.\n\n| Region | Orders |\n|---|--:|\n| Hue | 250 |"
+    doubts = [doubt_about(answer, "250"), doubt_about(answer, "31.6%")]
+    display = show.run(Run("duc", "?", answer, doubts=doubts))
+    assert re.findall(r"<u [^>]*>(.*?)</u>", display.html) == ["31.6%", "250"]
+    assert next(found["title"] for tag, found in elements(display) if tag == "u") == '“31.6%” is "off".'
+    assert "<strong><u " in display.html and '“250” is "off".' in repr(display)
+
+
+@given(
+    st.lists(st.sampled_from(["**5** ", "`7%` ", "12.5 ", "<b> ", "\n\n- a ", "\n```\n", f"{JWT} "])).map(
+        "".join
+    ),
+    st.randoms(),
+)
+def test_underlining_never_changes_the_text(answer, random):
+    figures = [found for found in re.finditer(r"\d[\d.%]*", answer) if random.random() < 0.7]
+    doubts = [Doubt(found[0], *found.span(), "<i>") for found in figures]
+    assert repr(show.markdown(answer, doubts)) == repr(show.markdown(answer))
+
+
+@pytest.mark.parametrize(("state", "badge"), [("declined", "declined"), ("failed", "change-failed")])
+def test_a_change_that_was_not_made_is_never_green_and_shows_no_words_for_the_model(state, badge):
+    change = Change("1", "restock", {"units": 5}, "Order 5 phones", state)
+    step = Step("restock", {"units": 5}, "Do not try it again.", failed=True, declined=state == "declined")
+    run = Run("admin", "Restock", "Sorry.", [step], changes=[change])
+    part = DelegatedPart("inventory", "Restock", "completed", changes=[change])
+    outcome = Outcome("admin", "Restock", str(change), [part], changes=[change], caveats=[str(change)])
+    for display in (show.run(run), show.outcome(outcome), show.calls(outcome)):
+        assert "good" not in display.html and "completed" not in display.html
+        assert "Do not try" not in display.html
+    assert repr(show.run(run)).count(str(change)) == 1
+    assert f"inventory · {badge}" in repr(show.outcome(outcome))
+
+
+async def test_a_task_whose_change_was_declined_is_not_shown_as_completed(stack, login, capsys):
+    admin, agents = login("admin_thiem"), stack.agents.client
+    asked = await agents.send(admin, "inventory_agent", "Restock 50 units of Mekong Max Phone.")
+    await show.task(agents.stream(admin, "inventory_agent", "no", task_id=asked.task_id))
+    last_frame = capsys.readouterr().out.split("inventory_agent · task")[-1]
+    assert "| declined" in last_frame and "completed" not in last_frame
+
+
+def test_a_scorecard_counts_facts_and_format_apart():
+    points = [Point("total", True, group="Facts"), Point("title", False, "None.", group="House format")]
+    text = repr(show.scorecard(Scorecard(points)))
+    assert "Facts: 1 of 1" in text and "House format: 0 of 1" in text and "1 of 2" not in text
+
+
+def test_a_panel_that_is_labelled_with_its_user_names_them_once():
+    run, outcome = Run("viewer_nam", "?", "No."), Outcome("admin_thiem", "?", "Yes.")
+    text = repr(show.side_by_side({"viewer_nam": run, "admin_thiem": [outcome], "Again": run}))
+    assert (text.count("viewer_nam"), text.count("admin_thiem")) == (2, 1)
+
+
+def test_fenced_lines_in_a_message_are_code():
+    display = show.note("It failed:\n```python\nprint(`a` < 1)\n```\nMend `a`.")
+    assert [tag for tag, _ in elements(display)][-2:] == ["pre", "code"]
+    assert repr(display).splitlines() == ["It failed:", "print(`a` < 1)", "Mend a."]
+
+
+LIVE_CELLS = [
+    """
+import asyncio
+from langchain.agents import create_agent
+from lib.classroom import show
+from lib.events.agent import ScriptedModel
+from lib.runs import ask
+from lib.stack import Stack
+
+stack = Stack()
+session = stack.login("analyst_duc", "duc123")
+show.follow_runs()
+writer = create_agent(ScriptedModel(replies=[{"when": "", "say": "One two three", "seconds_per_word": 0.3}]))
+
+async def list_products() -> str:
+    "List the products that we sell."
+    await asyncio.sleep(0.5)
+    return "Phone"
+
+worker = create_agent(stack.chat_model(), [list_products])
+""",
+    """
+runs = await asyncio.gather(ask(writer, "Count", session), ask(worker, "List the products.", session))
+show.run(runs[0])
+""",
+    """
+with show.quietly():
+    await ask(writer, "Unseen", session)
+stack.stop()
+""",
+]
+
+
+def test_a_waiting_cell_shows_steps_and_text_and_saves_only_its_final_display():
+    frames = []
+
+    class Watching(NotebookClient):
+        def process_message(self, message, cell, index):
+            if message["msg_type"] in ("display_data", "update_display_data"):
+                frames.append(message["content"]["data"]["text/plain"])
+            return super().process_message(message, cell, index)
+
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(each) for each in LIVE_CELLS])
+    Watching(notebook, timeout=120).execute()
+    assert any("One" in frame and "three" not in frame for frame in frames)
+    assert any("calling list_products()" in frame for frame in frames)
+    assert "Unseen" not in str(frames) and notebook.cells[2].outputs == []
+    (shown,) = (output for output in notebook.cells[1].outputs if any(output.data.values()))
+    assert shown.output_type == "execute_result" and "One two three" in shown.data["text/plain"]

@@ -83,9 +83,10 @@ def calls(outcome: Outcome) -> Display:
         tone = state_tone(delegation.status)
         boxes[agent] = Box(delegation.agent_id, "info")
         arrows.append(Arrow("supervisor", agent, "" if tone == "good" else delegation.status, tone))
+        declined = [(each.tool, each.arguments) for each in delegation.changes if each.state == "declined"]
         for step in delegation.report.steps if delegation.report else ():
             state = "failed" if step.failed else "completed"
-            if step.declined:
+            if step.failed and (step.tool, step.arguments) in declined:
                 state = "declined"
             tool, tone = (agent, step.tool, state), state_tone(state)
             boxes[tool] = Box(step.tool, tone)

@@ -128,7 +128,7 @@ def _row_of(reply: Reply) -> tuple[str, str, int]:
 def _task_so_far(rows: list[tuple[float, Reply]], latest: Reply | None) -> Display:
     if not latest:
         return note("Waiting for the task's first event.")
-    doubts = latest.report.doubts if latest.report and latest.report.answer == latest.answer else []
+    doubts = latest.report.doubts if latest.report else []
     return render(
         "task",
         events=rows[-MOST_ITEMS:],
