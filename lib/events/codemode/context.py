@@ -68,7 +68,7 @@ def with_built_ins(extras: Functions | None) -> Functions:
     """All of `ctx`: the functions below, and the extras of the processor's author."""
     return {
         "streams": {"read": read_events, "latest": latest_event, "append": append_event},
-        "mcp": {"list_tools": list_tools, "call": call_tool},
+        "mcp": {"list_tools": list_tools, "call": call_tool, "read_resource": read_resource},
         "fetch": fetch,
         **checked_functions(extras or {}),
     }
@@ -188,6 +188,11 @@ async def call_tool(
             f"The processor's author can allow it with allowed_tools={ {server: [tool]} }."
         )
     return await connection.call(tool, **arguments or {})
+
+
+async def read_resource(block: Block, uri: str, server: str = "analytics") -> str:
+    """The text of a resource that a tool's description names, such as a database's schema."""
+    return await block.workshop.connect(checked_name(server, "a server")).read_resource(uri)
 
 
 def _may_call(block: Block, server: str, tool: types.Tool) -> bool:

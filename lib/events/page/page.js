@@ -219,6 +219,7 @@ $("#append button").addEventListener("click", (event) => event.detail > 1 && eve
 $("#events").addEventListener("scroll", () => {
   if ($("#status").dataset.state === "history" && events.isFollowing) watch();
 });
+new ResizeObserver(() => events.isFollowing && events.scrollToEnd()).observe($("#events"));
 // A hidden tab holds no connection.
 document.addEventListener("visibilitychange", () => api.isLoggedIn() && watch());
 addEventListener("popstate", open);

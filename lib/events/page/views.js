@@ -5,6 +5,7 @@ import { read } from "./api.js";
 export const PAGE_ROWS = 200;
 const MOST_ROWS = 1000;
 const PAGE_EVENTS = 1000;
+const QUESTION_EVENTS = 3;
 const SHORT_PAYLOAD = 100;
 const AIM_MILLISECONDS = 700;
 
@@ -81,6 +82,7 @@ export class EventList {
   #list;
   #place;
   #started = false;
+  #scrolledTo = 0;
   last = 0;
   head = 0;
   writable = false;
@@ -98,9 +100,15 @@ export class EventList {
   // Whether the user watches the end, and so is reading no row that would scroll away or be removed.
   get isFollowing() {
     const list = this.#list;
-    const atEnd = list.scrollTop + list.clientHeight >= list.scrollHeight - 40;
+    // The list's own height changes with the window and the forms round it. That is not the user's scrolling.
+    const atEnd = list.scrollTop === this.#scrolledTo || list.scrollTop + list.clientHeight >= list.scrollHeight - 40;
     const isSelecting = !getSelection().isCollapsed && list.contains(getSelection().anchorNode);
     return !this.#place.from && atEnd && !isSelecting;
+  }
+
+  scrollToEnd() {
+    this.#list.scrollTop = this.#list.scrollHeight;
+    this.#scrolledTo = this.#list.scrollTop;
   }
 
   async update(signal) {
@@ -116,11 +124,18 @@ export class EventList {
     } while (this.#show(page.events) && this.last < this.head);
   }
 
-  // Where the window begins. If that is inside a streamed answer, it begins with that answer's first chunk.
   async #firstOffset(signal) {
     const { head } = await read(this.#place, 0, 1, signal);
     if (!head) return 1;
-    let first = Math.max(1, Math.min(this.#place.from ?? head - PAGE_ROWS + 1, head));
+    const wanted = Math.max(1, Math.min(this.#place.from ?? head - PAGE_ROWS + 1, head));
+    const first = await this.#startOfRow(wanted, signal);
+    if (this.#place.from || first === wanted) return first;
+    // An answer fills much of the window. Show the question that it answers, too.
+    return this.#startOfRow(Math.max(1, first - QUESTION_EVENTS), signal);
+  }
+
+  // The offset of the first chunk, if this one is inside a streamed answer.
+  async #startOfRow(first, signal) {
     const [answer] = (await this.#range(first, first, signal)).map(answerOf);
     while (answer && first > 1) {
       const before = await this.#range(Math.max(1, first - PAGE_EVENTS), first - 1, signal);
@@ -154,7 +169,7 @@ export class EventList {
     }
     if (isFollowing) {
       while (list.children.length > PAGE_ROWS) list.firstChild.remove();
-      list.scrollTop = list.scrollHeight;
+      this.scrollToEnd();
     }
     return true;
   }

@@ -140,6 +140,8 @@ async def test_mcp_tools_are_called_with_the_users_rights(codemode, workshop_of)
     async with codemode(workshop=duc), codemode(workshop=mai):
         assert "execute_sql" in (await run(duc.client, listing))["output"]
         assert "3" in (await run(duc.client, query))["output"]
+        schema = "print(await ctx.mcp.read_resource('datatech://schema'))"
+        assert "regions" in (await run(duc.client, schema))["output"]
         assert "analyst_duc" in (await run(duc.client, "await ctx.mcp.list_tools('inventory')"))["error"]
         assert "cannot name" in (await run(duc.client, "await ctx.mcp.list_tools('../api/streams')"))["error"]
         assert "execute_sql" not in (await run(mai.client, listing))["output"]
