@@ -7,8 +7,7 @@ A script uses `client`, `processor`, `runtime` (with its `worker`) and `workshop
 """
 
 from lib.events.client import EventsClient, Login, create_events_client
-from lib.events.contract import Event, EventInput
-from lib.events.paths import normalize_path_prefix
+from lib.events.contract import Event, EventInput, normalize_path_prefix
 from lib.events.processor import Append, Processor, define_processor
 from lib.events.runtime import PatternProcessorRuntime, ProcessorRuntime, deployed_processor
 from lib.events.workshop import Workshop, run_workshop_main

@@ -1,23 +1,29 @@
 """A language model as a processor: input events in, streamed answers out.
 
 `reduce` folds a stream into a conversation. The hooks start a request for new input, and cancel one that
-newer input has overtaken.
+newer input has overtaken. With no model set up, `ScriptedModel` plays one from a file.
 """
 
 import asyncio
 import json
+import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
+from pathlib import Path
+from string import Template
 from typing import Any, Literal, NamedTuple
 
+import yaml
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import BaseMessage, merge_message_runs
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, merge_message_runs
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
-from lib import tracing
-from lib.errors import WorkshopError
+from lib import console, tracing
+from lib.errors import WorkshopError, field_faults
 from lib.events.agent_events import (
     BLOCK_ADDED,
     CHUNK_ADDED,
@@ -36,15 +42,12 @@ from lib.events.contract import Event, EventInput, own_key
 from lib.events.errors import LoopEnded
 from lib.events.processor import Append, Processor, define_processor
 from lib.events.retry import with_retry
-from lib.events.scripted import ScriptedModel, model_or_script
 from lib.events.workshop import Workshop
 from lib.identity import redact
 from lib.mcp_framework.server import is_read_only
-from lib.models.chat import model_label
+from lib.models.chat import is_stand_in, model_label
 from lib.models.endpoint import ModelError
 from lib.models.replies import without_reasoning
-
-__all__ = ["ScriptedModel", "agent_processor", "model_or_script"]
 
 MAX_MESSAGES = 400
 MAX_HISTORY_CHARACTERS = 200_000
@@ -302,3 +305,68 @@ async def _stream(request: Event, model: BaseChatModel, messages: list[BaseMessa
     if not text.strip():
         raise ModelError("The model's answer was empty. Ask again.")
     return text
+
+
+class ScriptedReply(BaseModel):
+    """One reply. `when` is sought in the newest input and `recall` in all. Their named groups fill `say`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    when: re.Pattern[str]
+    recall: re.Pattern[str] = re.compile("")
+    say: str
+    seconds_per_word: float = 0
+
+
+class ScriptedModel(BaseChatModel):
+    """Replies from a file, in place of a model: the offline stand-in cannot write code."""
+
+    replies: list[ScriptedReply]
+    model_name: str = "scripted replies"
+
+    @classmethod
+    def read(cls, script: Path) -> "ScriptedModel":
+        try:
+            replies = yaml.safe_load(script.read_text(encoding="utf-8-sig"))
+            return cls(replies=TypeAdapter(list[ScriptedReply]).validate_python(replies))
+        except ValidationError as error:
+            raise WorkshopError(
+                f"{script} must be a list of `when` and `say`. {field_faults(error)}."
+            ) from None
+        except (OSError, UnicodeError, yaml.YAMLError) as error:
+            raise WorkshopError(f"{script} cannot be read as YAML in UTF-8: {error}") from None
+
+    @property
+    def _llm_type(self) -> str:
+        return "scripted"
+
+    def _generate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
+        return ChatResult(generations=[ChatGeneration(message=AIMessage(self._reply(messages)[0]))])
+
+    async def _astream(
+        self, messages: list[BaseMessage], *args: Any, **kwargs: Any
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        text, seconds_per_word = self._reply(messages)
+        for word in re.findall(r"\s*\S+", text):
+            yield ChatGenerationChunk(message=AIMessageChunk(content=word))
+            await asyncio.sleep(seconds_per_word)
+
+    def _reply(self, messages: list[BaseMessage]) -> tuple[str, float]:
+        inputs = [each.text for each in messages if each.type == "human"]
+        for reply in self.replies:
+            now, before = reply.when.search(inputs[-1]), reply.recall.search("\n".join(inputs))
+            if now and before:
+                text = Template(reply.say).safe_substitute(before.groupdict() | now.groupdict())
+                return text, reply.seconds_per_word
+        raise ModelError("No scripted reply fits this input. Add one, or set up a model: see docs/models.md.")
+
+
+def model_or_script(workshop: Workshop, script: Path) -> BaseChatModel:
+    """The configured model; with none, the replies in `script`."""
+    model = workshop.chat_model()
+    if not is_stand_in(model):
+        return model
+    console.say(
+        f"No model is set up, so the model's replies are scripted, in {script.name}. The rest is real."
+    )
+    return ScriptedModel.read(script)

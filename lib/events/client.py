@@ -24,9 +24,9 @@ from lib.events.contract import (
     EventLike,
     Subscription,
     checked_event,
+    normalize_path,
 )
 from lib.events.errors import RunawayLoop, refusal_from
-from lib.events.paths import normalize_path
 from lib.events.retry import FIRST_SECONDS, with_retry
 from lib.identity import Credential, SessionToken, lab_users
 from lib.identity.client import IdentityClient, RenewingToken, Unreachable, bearer, with_renewal

@@ -10,8 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from lib.errors import WorkshopError
 from lib.events.client import EventsClient
-from lib.events.contract import Event, EventInput, EventLike, checked_event, own_key
-from lib.events.paths import resolve_path
+from lib.events.contract import Event, EventInput, EventLike, checked_event, own_key, resolve_path
 from lib.events.retry import with_retry
 from lib.identity.directory import checked_name
 

@@ -19,11 +19,13 @@ from lib.events.client import EventsClient
 from lib.events.contract import (
     CHILD_STREAM_CREATED,
     MAX_PAGE_EVENTS,
+    ROOT,
     SHORTEST_SECRET,
     Event,
+    Pattern,
+    normalize_path,
     require_signature,
 )
-from lib.events.paths import ROOT, Pattern, normalize_path
 from lib.events.processor import Processor, State
 from lib.events.retry import with_retry
 from lib.events.worker import Inbox, NotRunning, Worker

@@ -3,7 +3,7 @@
 import secrets
 
 from lib.events.client import NoSuchEvent, wait_for_event
-from lib.events.paths import normalize_path, normalize_path_prefix
+from lib.events.contract import normalize_path, normalize_path_prefix
 
 __all__ = ["NoSuchEvent", "fresh_path", "wait_for_event"]
 

@@ -12,7 +12,7 @@ from nbclient import NotebookClient
 from lib.a2a_framework.replies import Report, ToolUse
 from lib.classroom import show
 from lib.classroom.scoring import Point, Scorecard
-from lib.classroom.show.graphs import BOX_HEIGHT, Arrow, Box, lay_out
+from lib.classroom.show.drawings import BOX_HEIGHT, Arrow, Box, lay_out
 from lib.errors import WorkshopError
 from lib.figures import Doubt
 from lib.identity.audit import AuditLog

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lib.events import normalize_path_prefix
+from lib.events.contract import Pattern, ancestors, normalize_path, resolve_path
 from lib.events.errors import BadPath
-from lib.events.paths import Pattern, ancestors, normalize_path, resolve_path
 
 
 def lists_of(*words):

@@ -3,9 +3,8 @@
 Each needs no network and no script, suits a light or a dark theme, and keeps credentials out of sight.
 """
 
-from lib.classroom.show.charts import bar_chart, line_chart
 from lib.classroom.show.display import Display, code, markdown, note
-from lib.classroom.show.graphs import calls, graph
+from lib.classroom.show.drawings import bar_chart, calls, graph, line_chart
 from lib.classroom.show.runs import card, follow_runs, outcome, quietly, run, side_by_side, task, waterfall
 from lib.classroom.show.tables import audit, exchange, grid, scorecard, table, token
 

@@ -141,7 +141,7 @@ def _task_so_far(rows: list[tuple[float, Reply]], latest: Reply | None) -> Displ
 
 def follow_runs() -> None:
     """From now on, show steps and text while a cell waits for `ask` or a supervisor, and clear them after."""
-    if get_ipython():  # type: ignore[no-untyped-call]
+    if get_ipython():
         set_display(_LiveRuns().follow)
 
 

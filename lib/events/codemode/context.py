@@ -18,8 +18,7 @@ from lib.code_sandbox import HostFunction, HostFunctions
 from lib.errors import WorkshopError, listing
 from lib.events.agent_events import CHUNK_ADDED, SLACK_AUTHOR, Tool, for_a_model, method_stub
 from lib.events.allow_list import allowed_client, require_allowed
-from lib.events.contract import Event
-from lib.events.paths import resolve_path
+from lib.events.contract import Event, resolve_path
 from lib.events.processor import Append
 from lib.events.workshop import Workshop
 from lib.identity.directory import checked_name

@@ -10,15 +10,16 @@ from lib.events.contract import (
     CHILD_STREAM_CREATED,
     END_LOOP,
     MAX_EVENT_BYTES,
+    ROOT,
     STREAM_INITIALIZED,
     STREAM_PAUSED,
     STREAM_RESUMED,
     Cause,
     Event,
     EventInput,
+    ancestors,
 )
 from lib.events.errors import KeyConflict, LoopEnded, RunawayLoop, StreamPaused, WrongOffset
-from lib.events.paths import ROOT, ancestors
 from lib.events.service.loop_guard import LoopGuard
 from lib.state import Database
 from lib.web.problems import Problem

@@ -17,14 +17,16 @@ from lib.events.contract import (
     HEAD_HEADER,
     MAX_PAGE_EVENTS,
     READ,
+    ROOT,
     WRITABLE_HEADER,
     WRITE,
     Offset,
+    Pattern,
     event_from_outside,
+    normalize_path,
     require_usable_key,
 )
 from lib.events.errors import BadPath
-from lib.events.paths import ROOT, Pattern, normalize_path
 from lib.events.service.store import EventStore, Pages, Progress
 from lib.events.service.subscriptions import Key, SubscriptionInput, Subscriptions
 from lib.identity import AccessDenied, Identity, current_caller

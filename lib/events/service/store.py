@@ -10,9 +10,8 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
-from lib.events.contract import HEARTBEAT_SECONDS, MAX_PAGE_EVENTS, EventInput
+from lib.events.contract import HEARTBEAT_SECONDS, MAX_PAGE_EVENTS, EventInput, Pattern, normalize_path
 from lib.events.errors import NotStored
-from lib.events.paths import Pattern, normalize_path
 from lib.events.service.log import Log, find_stream
 from lib.state import Database, StateFolder
 from lib.web.problems import Problem

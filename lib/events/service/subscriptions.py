@@ -11,8 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
 from lib.errors import WorkshopError
 from lib.events.allow_list import allowed_client, require_allowed
-from lib.events.contract import READ, SHORTEST_SECRET, Subscription, signed_headers
-from lib.events.paths import normalize_path
+from lib.events.contract import READ, SHORTEST_SECRET, Subscription, normalize_path, signed_headers
 from lib.events.retry import back_off, with_retry
 from lib.events.service.store import EventStore
 from lib.identity import STREAMS, AccessDenied, Identity

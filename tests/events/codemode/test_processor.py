@@ -4,7 +4,7 @@ import pytest
 
 from lib.code_sandbox import Limits
 from lib.errors import WorkshopError
-from lib.events.codemode.processor import BLOCKS_AT_ONCE, write_artifact
+from lib.events.codemode import BLOCKS_AT_ONCE, write_artifact
 from tests.events.agent_support import PATH, add, fenced, next_after, run, settle, types_in
 from tests.events.support import of_type, pause, until
 
@@ -96,7 +96,7 @@ async def test_a_block_that_a_crash_cut_off_is_reported_and_not_repeated(
     async with codemode(effects[0]):
         block = await add(client, "codemode-block-added", code="await ctx.effect(600)")
         await until(lambda: effects[1])
-    monkeypatch.setattr("lib.events.codemode.processor.GRACE_SECONDS", -30)
+    monkeypatch.setattr("lib.events.codemode.GRACE_SECONDS", -30)
     async with codemode(effects[0]):
         assert "may have run" in (await next_after(client, block, "codemode-result-added")).payload["error"]
         assert (await run(client, "print(1)"))["success"]

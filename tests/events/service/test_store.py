@@ -6,8 +6,8 @@ from contextlib import aclosing, closing
 import pytest
 
 from lib.events import EventInput
+from lib.events.contract import Pattern
 from lib.events.errors import NotStored, WrongOffset
-from lib.events.paths import Pattern
 from lib.events.service.store import EventStore
 from lib.state import StateFolder
 from tests.events.support import PATIENCE, PING

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lib.events.slack import slack_functions, slack_message
-from lib.events.slack.bot import WORD_JOINER, plain_message
+from lib.events.slack import WORD_JOINER, plain_message, slack_functions, slack_message
 from lib.settings import Settings
 from tests.events.agent_support import run
 from tests.support.slack import SlackMock
