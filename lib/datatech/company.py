@@ -16,7 +16,7 @@ from lib.datatech.database import LOCK_SECONDS, ensure_database
 from lib.datatech.spelling import NotUnderstood, regions_named, stems, words
 from lib.errors import listing
 from lib.sql_sandbox import QueryResult, SqlSandbox
-from lib.sql_sandbox.pool import MAX_WORKERS
+from lib.sql_sandbox.sandbox import MAX_WORKERS
 from lib.state import Parameters, sqlite_uri
 
 MAX_SQL_ROWS = 500

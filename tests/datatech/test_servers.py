@@ -127,6 +127,7 @@ async def test_subtotals_shares_and_changes_agree_with_the_orders(analytics, com
         "orders": sum(row["orders"] for row in result["rows"] if row["region"] == "Hanoi"),
         "share_percent": pytest.approx(100 * hanoi / whole, abs=0.05),
         "previous_vnd": total("2026-01", "2026-03", "Hanoi"),
+        "change_vnd": hanoi - total("2026-01", "2026-03", "Hanoi"),
         "change_percent": change(hanoi, total("2026-01", "2026-03", "Hanoi")),
     }
     april = result["by_month"][0]
@@ -147,7 +148,8 @@ async def test_a_model_gets_few_rows_and_is_told_so_while_a_program_gets_all(ana
     text, data = result.content[0].text, result.structured_content
     shown = json.loads(text)
     assert (len(data["rows"]), data["truncated"]) == (400, False)
-    assert len(text) < 3300 and shown["truncated"]
+    assert (data["note"], shown["truncated"]) == ("These are all 400 rows.", True)
+    assert len(text) < 3300
     assert shown["rows"] == data["rows"][: len(shown["rows"])]
     assert f"Only the first {len(shown['rows'])} rows" in shown["note"]
 

@@ -85,7 +85,7 @@ def test_others_are_served_during_a_slow_query_and_closing_ends_it(library):
 
 
 def test_a_query_that_finds_no_free_worker_is_refused(library, monkeypatch):
-    monkeypatch.setattr("lib.sql_sandbox.pool.MAX_WORKERS", 1)
+    monkeypatch.setattr("lib.sql_sandbox.sandbox.MAX_WORKERS", 1)
     with ThreadPoolExecutor(1) as threads, SqlSandbox(library, timeout=60) as sandbox:
         threads.submit(sandbox.query, ENDLESS, set())
         wait_until(lambda: processes(sandbox))

@@ -53,6 +53,7 @@ class RegionTotal(BaseModel):
     orders: int
     share_percent: float | None
     previous_vnd: int | None
+    change_vnd: int | None
     change_percent: float | None
 
 
@@ -186,6 +187,7 @@ def _revenue(history: list[RevenueRow], first: str, last: str) -> Revenue:
                 orders=sum(row.orders for row in own),
                 share_percent=_percent(_total(own), _total(rows)),
                 previous_vnd=_total(before) if before else None,
+                change_vnd=_total(own) - _total(before) if before else None,
                 change_percent=_change_percent(own, before),
             )
         )

@@ -22,6 +22,7 @@ READ_ONLY = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 QUERIES_AT_ONCE_PER_USER = 8
 # With the prompt and the tools, this much still fits a context window of 4,096 tokens.
 MAX_SQL_CHARACTERS = 3000
+ROWS_COUNTED_AT_A_GLANCE = 10
 
 COMPANY = (
     "DataTech Vietnam is an electronics retailer. "
@@ -105,11 +106,14 @@ def add_sql_tool(server: ScopedServer, name: str, company: Company) -> None:
 
 
 def _sql_result(columns: list[str], rows: list[list[Cell]], truncated: bool) -> SqlResult:
-    note = (
-        f"Only the first {len(rows)} rows are here, and there are more: do not total or count these. "
-        "Use GROUP BY, WHERE or fewer columns."
-    )
-    return SqlResult(columns=columns, rows=rows, truncated=truncated, note=note if truncated else None)
+    """Rows, with a note that a model can repeat: it would miscount a long list, or miss that it was cut."""
+    note = f"These are all {len(rows)} rows." if len(rows) > ROWS_COUNTED_AT_A_GLANCE else None
+    if truncated:
+        note = (
+            f"Only the first {len(rows)} rows are here, and there are more: do not total or count these. "
+            "Use GROUP BY, WHERE or fewer columns."
+        )
+    return SqlResult(columns=columns, rows=rows, truncated=truncated, note=note)
 
 
 def _shortened(result: SqlResult) -> SqlResult:

@@ -5,6 +5,7 @@ Nothing is computed: every figure is a tool's own.
 
 import json
 import re
+from itertools import pairwise
 
 from lib.models.stand_in.wire import Json, Result, parse_json
 from lib.models.stand_in.words import SUPERLATIVES, Token, stems, topics_of, words_in
@@ -79,17 +80,19 @@ def _findings(records: list[Json], singles: Json, question: list[Token], alone: 
     totals = [name for name in numbers if "total" in words_in(name)]
     if words & {"total", "overall"} and not (alone and (totals or len(records) == 1 or "many" in words)):
         raise Unanswered("the result has no such total, and I do no sums")
-    if words & {"many", "count", "number"} and not (measures or "count" in numbers):
+    texts = [name for name, value in records[0].items() if isinstance(value, str)]
+    counted = [second.word for first, second in pairwise(question) if first.word == "many"]
+    has_count = "count" in numbers and not stems(" ".join(counted)) & stems(" ".join(texts))
+    if words & {"many", "count", "number"} and not (measures or has_count):
         raise Unanswered("the result has no such count, and I do not count")
     if "much" in words and not (measures or totals):
         raise Unanswered("the result has no such amount")
     picks = {SUPERLATIVES[word] for word in words & SUPERLATIVES.keys()}
     if not picks:
         return []
-    texts = [name for name, value in records[0].items() if isinstance(value, str)]
     labels = [name for name in texts if stems(name) & asked] or texts[:2]
     names = [" ".join(_cell(record.get(label)) for label in labels) for record in records]
-    is_whole = alone and not singles.get("truncated")
+    is_whole = alone and not singles.get("truncated") and not words & {"each", "every", "per"}
     if not is_whole or len(picks) > 1 or len(measures) != 1 or len(set(names)) < len(names):
         raise Unanswered(
             "I can rank only the rows of one whole result, by one column that the question names"

@@ -48,7 +48,8 @@ TAKES = {
     "text": {"quoted", "name", "phrase", "number", "date"},
 }
 # With one of these, a question that names no period is not about the latest one alone.
-SPANS = word_set("total overall all many month months") | SUPERLATIVES.keys()
+SPANS = word_set("total overall all many month months monthly") | SUPERLATIVES.keys()
+COUNTING = word_set("many number count total most fewest")
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,12 @@ class Filling:
             each.kind in ("date", "prose", "sql") for each in self.tool.parameters
         ):
             return f"it asks about the past, and {name} takes no date"
+        counted = stems(" ".join(re.findall(r"number of (\w+)", self.tool.description)))
+        asked = stems(" ".join(self.words))
+        if counted & asked and not (
+            self.words & COUNTING or asked & stems(self.tool.title) or self.tool.takes_prose
+        ):
+            return f"{name} only counts those, and knows nothing of a single one"
         if math.prod(map(len, self._options())) > MOST_CALLS:
             return "it would take too many calls"
         return ""

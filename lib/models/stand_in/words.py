@@ -24,10 +24,10 @@ SUPERLATIVES = {
 SYNONYMS = {
     **dict.fromkeys(word_set("cost costs cheapest priciest expensive"), "price"),
     **dict.fromkeys(word_set("earn earned earnings income turnover"), "sales"),
-    **dict.fromkeys(word_set("reorder reordered"), "order"),
     **dict.fromkeys(word_set("percent percentage percentages proportion proportions"), "share"),
     **dict.fromkeys(word_set("summarise summarize"), "summary"),
     "draft": "write",
+    "monthly": "month",
 }
 # Turns of phrase that name a topic without its word.
 IDIOMS = {r"^(?:tell .*about|describe) ": "search", r"^how much (?:is|are) ": "price"}
