@@ -457,14 +457,15 @@ def _is_python(code: str) -> bool:
 
 
 def _describe(cells: list[Cell], target: Cell) -> str:
-    """Name a cell by its first line and the heading above it."""
+    """Name a cell by its first line after the imports, and the heading above it."""
     heading = ""
     for each in cells:
         if each is target:
             break
         if each.kind == "markdown":
             heading = [heading, *re.findall(r"^#+ (.+)", each.starter, re.MULTILINE)][-1]
-    first_line = target.solution.partition("\n")[0]
+    lines = [line for line in target.solution.splitlines() if line.strip()] or [""]
+    first_line = next((line for line in lines if not line.startswith(("from ", "import "))), lines[0])
     return f"the cell `{first_line:.60}` under “{heading}”"
 
 

@@ -12,6 +12,7 @@ COMMANDS = {
     "eval",
     "run",
     "init",
+    "new",
     "pack",
     "update",
     "grade",

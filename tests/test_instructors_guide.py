@@ -33,7 +33,7 @@ def follow(command, folder):
     program, *arguments = shlex.split(command, comments=True)
     finished = run(*PROGRAMS[program], *arguments, cwd=folder)
     assert finished.returncode == 0, finished.stdout + finished.stderr
-    return finished.stdout
+    return finished.stdout + finished.stderr
 
 
 def cut(source, start, end):

@@ -117,6 +117,7 @@ async def _run(notebook: NotebookNode, folder: Path, seconds: float, env: Mappin
                 first_line = cell.source.strip().partition("\n")[0]
                 place = f"Cell {index + 1} (`{first_line:.80}`)"
                 await client.async_execute_cell(cell, index)
+                _drop_empty_displays(cell)
     except CellExecutionError as error:
         said = error.evalue or COLOUR_CODE.sub("", error.traceback).strip().rpartition("\n")[2]
         return f"{place}: {error.ename}: {said}"
@@ -130,6 +131,12 @@ async def _run(notebook: NotebookNode, folder: Path, seconds: float, env: Mappin
     except KernelDidNotStart as error:
         return f"{place}: {error}"
     return None
+
+
+def _drop_empty_displays(cell: NotebookNode) -> None:
+    """Drop what is left of live displays, which Jupyter can only empty."""
+    if cell.cell_type == "code":
+        cell.outputs = [each for each in cell.outputs if "data" not in each or any(each.data.values())]
 
 
 class _StudentsKernel(KernelSpecManager):

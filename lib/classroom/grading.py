@@ -85,7 +85,8 @@ def steps_for(mine: NotebookNode, fresh: NotebookNode) -> list[Step]:
     pairs = align(mine, fresh)
     answered = {name for cell, name in zip(mine.cells, exercises_of(mine), strict=True) if _is_code(cell)}
     steps: list[Step] = []
-    exercise, check = None, []
+    check: list[Step] = []
+    exercise = None
     for pair in pairs:
         if pair.new and pair.new.cell_type == "markdown":
             exercise = pair.new.metadata.get("exercise")
@@ -162,7 +163,8 @@ class Grader:
         deadline = time.monotonic() + START_SECONDS + TIME_LIMITS_IN_A_NOTEBOOK * self.seconds
         while steps and len(steps) - 1 not in results and time.monotonic() < deadline:
             self._run(self.labs[hand_in.lab], steps, results, left_out)
-        verdicts, faults = {}, {}
+        verdicts: dict[str, Verdict] = {}
+        faults: dict[str, Verdict] = {}
         for index, step in enumerate(steps):
             result = results.get(index, Verdict(False, "The notebook ran out of time before this exercise."))
             if step.exercise and step.kind == "check":
@@ -280,7 +282,7 @@ def _end_with_parent() -> None:
 
 
 class _Shell(InteractiveShell):
-    def system(self, cmd: str) -> None:  # type: ignore[override]
+    def system(self, cmd: str) -> None:
         """Skip `!command` and `%pip`: a leftover install must not change the instructor's Python."""
 
 
@@ -313,7 +315,8 @@ async def _run_steps(
 
 
 async def _run_cell(shell: InteractiveShell, code: str) -> Verdict:
-    ran = await shell.run_cell_async(code, transformed_cell=shell.transform_cell(code))
+    without_magics = shell.transform_cell(code)  # type: ignore[no-untyped-call]
+    ran = await shell.run_cell_async(code, transformed_cell=without_magics)
     error = ran.error_before_exec or ran.error_in_exec
     if error is None:
         return Verdict(True, "It ran.")

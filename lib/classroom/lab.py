@@ -12,7 +12,7 @@ from pathlib import Path
 
 from IPython.core.getipython import get_ipython
 
-from lib.classroom import checks
+from lib.classroom import checks, show
 from lib.classroom.exercises import Exercise, NotYet, Verdict
 from lib.classroom.notebooks import LabEntry, labs_in, write_atomically
 from lib.classroom.show import feedback
@@ -54,7 +54,8 @@ class Lab:
     async def check(self, exercise_id: str, *answers: object) -> None:
         """Try the answers, and show whether they solve the exercise."""
         exercise = self._exercise(exercise_id)
-        verdict = await exercise.judge(self.stack, *answers)
+        with show.quietly():
+            verdict = await exercise.judge(self.stack, *answers)
         self.verdicts[exercise.id] = verdict
         self._save(exercise.id, verdict)
         if self.strict and not verdict.passed:
@@ -122,6 +123,7 @@ class Lab:
 def start_lab(number: int, *, strict: bool = False) -> Lab:
     """Start the stack, or find the one that is running, and say which model is in use."""
     exempt_loopback_from_proxies()
+    show.follow_runs()
     endpoint = configured_endpoint()
     if number in _running:
         _running[number].load_exercises()

@@ -66,9 +66,8 @@ def merge(mine: NotebookNode, fresh: NotebookNode) -> Merge:
             cells.append(pair.new)
     _make_ids_unique(cells)
     before = set(exercises_of(mine))
-    result.notebook.update(
-        cells=cells, nbformat_minor=max(mine.get("nbformat_minor", 0), fresh.nbformat_minor)
-    )
+    result.notebook.cells = cells
+    result.notebook.nbformat_minor = fresh.nbformat_minor
     result.notebook.metadata.workshop = fresh.metadata.workshop
     after = dict.fromkeys(exercises_of(result.notebook))
     result.new_exercises = [name for name in after if name and name not in before]

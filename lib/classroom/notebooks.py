@@ -200,7 +200,9 @@ def parse(content: bytes) -> NotebookNode:
 
 
 def serialize(notebook: NotebookNode) -> bytes:
-    return f"{nbformat.v4.writes(notebook)}\n".encode(errors="backslashreplace")
+    """The bytes that Jupyter would save. A lone surrogate in an output stays a JSON escape."""
+    text = nbformat.v4.writes(notebook)  # type: ignore[no-untyped-call]
+    return f"{text}\n".encode(errors="backslashreplace")
 
 
 def write(path: Path, notebook: NotebookNode) -> None:

@@ -96,6 +96,45 @@ await request()
     assert kernel.run(code).shown == "Stopped. The order was placed."
 
 
+WAITS_FOR_A_MODEL = f"""
+import os, socket, threading
+from lib.agent_builder import build_analytics_agent
+from lib.runs import ask
+
+endpoint, hung_up = socket.create_server(("127.0.0.1", 0)), threading.Event()
+
+def never_answer():
+    with endpoint, endpoint.accept()[0] as request:
+        request.recv(1)
+        loop.call_soon_threadsafe(lambda: {READY})
+        while request.recv(65536): pass
+    hung_up.set()
+
+loop = asyncio.get_running_loop()
+threading.Thread(target=never_answer, daemon=True).start()
+os.environ.update(OPENAI_BASE_URL=f"http://127.0.0.1:{{endpoint.getsockname()[1]}}/v1", OPENAI_MODEL="slow")
+os.environ["MODEL_TIMEOUT"] = "{FOR_EVER}"
+session = lab.stack.login("analyst_duc", "duc123")
+try:
+    await REQUEST
+finally:
+    del os.environ["OPENAI_BASE_URL"]
+"""
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        "ask(await build_analytics_agent(lab.stack.connect(session), lab.stack.chat_model()), 'Hi', session)",
+        "lab.stack.supervisor().ask(session, 'Hi')",
+        "lab.stack.agents.client.send(session, 'analytics_agent', 'Hi')",
+    ],
+)
+def test_the_request_to_the_model_ends_with_the_cell(kernel, request_):
+    assert kernel.run(WAITS_FOR_A_MODEL.replace("REQUEST", request_)).shown.endswith("Stopped.")
+    assert kernel.run("await asyncio.to_thread(hung_up.wait, 30)").shown == "True"
+
+
 def test_a_cancellation_that_nobody_asked_for_keeps_its_traceback(kernel):
     assert kernel.run("raise asyncio.CancelledError").shown == "CancelledError"
 

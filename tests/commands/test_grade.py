@@ -3,6 +3,7 @@
 import csv
 import html
 import os
+import shutil
 from types import SimpleNamespace
 
 import nbformat
@@ -11,8 +12,9 @@ import pytest
 from nbformat.v4 import new_code_cell, new_output
 
 from lib.classroom.grading import Grade
+from lib.classroom.notebooks import labs_in
 from lib.commands.grade import as_csv
-from lib.workspace import MARKER
+from lib.workspace import MARKER, Workspace
 from tests.support.commands import workshop
 from tests.support.workshops import (
     LAB,
@@ -184,3 +186,11 @@ def test_faults_of_the_command_line_show_before_anything_runs(cli, graded, tmp_p
     monkeypatch.chdir(graded.folder)
     assert "no notebook in" in cli("grade", tmp_path).stderr
     assert "Cannot write" in cli("grade", graded.folder.parent / "hand-ins", "--csv", tmp_path).stderr
+
+
+def test_the_shipped_solutions_get_full_marks(tmp_path):
+    root = Workspace.shipped().root
+    shutil.copytree(root / "notebooks" / "solutions", tmp_path / "class" / "An")
+    finished = workshop("grade", tmp_path / "class", "--csv", tmp_path / "a.csv", "--seconds", 120, cwd=root)
+    total = sum(len(lab.exercises) for lab in labs_in(root))
+    assert f"An: {total} of {total}.\n" in finished.stdout, finished.stderr
