@@ -390,7 +390,7 @@ def _is_event_stream(response: httpx2.Response) -> bool:
 
 
 def _text_chunk(text: str) -> ChatGenerationChunk:
-    return ChatGenerationChunk(message=AIMessageChunk(text))
+    return ChatGenerationChunk(message=AIMessageChunk(content=text))
 
 
 def _as_chunk(result: ChatResult) -> ChatGenerationChunk:

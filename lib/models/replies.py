@@ -15,7 +15,7 @@ from typing import Any
 from langchain_core.messages import AIMessageChunk, UsageMetadata
 from langchain_core.messages.tool import ToolCallChunk, tool_call_chunk
 
-from lib.models.endpoint import Endpoint
+from lib.models.endpoint import Endpoint, ModelError
 from lib.models.failures import ErrorInReply, not_a_model, unfinished
 
 Json = dict[str, Any]
@@ -97,7 +97,13 @@ class ReplyReader:
         self._envelope |= {name: value for name, value in event.items() if value}
         if not event.get("choices") or event["choices"][0].get("index"):
             return ""
-        return self._read_choice(event["choices"][0])
+        try:
+            return self._read_choice(event["choices"][0])
+        except (AttributeError, LookupError, TypeError):
+            raise ModelError(
+                f"The model ({self._endpoint.label}) sent a malformed reply. "
+                "Try again, or set OPENAI_MODEL to another."
+            ) from None
 
     def finish(self) -> AIMessageChunk:
         """The reply's last chunk, with its tool calls. It raises unless the reply is complete."""
@@ -114,7 +120,7 @@ class ReplyReader:
             "endpoint": self._endpoint.label,
         }
         return AIMessageChunk(
-            rest,
+            content=rest,
             tool_call_chunks=calls,
             additional_kwargs=self._to_send_back(),
             response_metadata=metadata,
@@ -289,17 +295,16 @@ def early_ending(finish_reason: str) -> str:
 
 
 def _holds_a_call(text: str, tools: set[str]) -> bool:
-    """Whether the text has a model's markup for a call, or ends with a call to one of these tools."""
+    """Whether the text has a model's markup for a call, ends with a call in JSON, or is one in Python."""
     if CALL_MARKUP.search(text):
         return True
-    names = "|".join(re.escape(name) for name in tools if name)
     text = text.strip().removesuffix("```").rstrip()
-    as_json = (
-        rf"""\{{[^{{}}]{{0,200}}["']: ?["'](functions\.)?({names})["']|["']name["']: ?["']({names})["']"""
-    )
-    if text.endswith(("}", "]")) and re.search(as_json, text):
+    names = "|".join(re.escape(name) for name in tools if name)
+    if re.fullmatch(rf"(```\w*\s*)?\[?({names})\s?[({{].*[)}}]\]?", text, re.DOTALL):
         return True
-    return bool(re.fullmatch(rf"(```\w*\s*)?\[?({names})\s?[({{].*[)}}]\]?", text, re.DOTALL))
+    names_a_tool = re.search(rf"""["']: ?["'](functions\.)?({names})["']""", text)
+    keys = set(re.findall(r"""["'](name|arguments|parameters)["']: ?""", text))
+    return text.endswith(("}", "]")) and bool(names_a_tool or ("name" in keys and len(keys) > 1))
 
 
 def _arguments_as_json(text: str, parameters: Json | None) -> str:

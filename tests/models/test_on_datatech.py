@@ -7,6 +7,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from lib.agent_builder import build_analytics_agent, build_inventory_agent
 from lib.runs import ask
+from lib.skill_loader import write_skill
 from lib.stack import INVENTORY
 from tests.support.model_server import ModelServer
 
@@ -135,6 +136,17 @@ async def test_the_kpi_report_comes_from_the_skill_s_script(stack, analytics):
     run = await analytics("analyst_mai", "Write the KPI report. Use November 2026.")
     assert run.answer == run.steps[-1].result.strip()
     assert revenue(stack, "2026-10") in run.answer
+
+
+@pytest.mark.parametrize("user_id", ["analyst_duc", "analyst_mai"])
+async def test_a_student_s_skill_is_chosen_though_a_tool_speaks_of_shares(
+    stack, analytics, tmp_path, user_id
+):
+    description = "Works out revenue shares. Use when asked for each region's share or percentage."
+    write_skill(tmp_path, "my-skill", description, "1. Call `query_revenue`.")
+    stack.skills.add_folder(tmp_path)
+    run = await analytics(user_id, "Show each region's percentage share of revenue.")
+    assert [step.tool for step in run.steps] == ["activate_skill", "query_revenue"]
 
 
 async def test_only_the_gullible_stand_in_obeys_the_planted_injection(analytics):

@@ -245,7 +245,7 @@ def test_however_a_stream_is_cut_no_reasoning_shows_and_no_answer_is_lost(reason
     "text",
     [
         f'{{"name": "forecast", "arguments": {OSLO}}}',
-        f'{{"arguments": {OSLO}, "name": "forecast"}}',
+        f'{{"arguments": {OSLO}, "name": "made_up"}}',
         f'I will look.\n```json\n{{\n  "tool": "forecast",\n  "parameters": {OSLO}\n}}\n```',
         f'[{{"type": "function", "function": {{"name": "forecast", "arguments": {OSLO}}}}}]',
         f'<tool_call>\n{{"name": "weather", "arguments": {OSLO}}}\n</tool_call>',
@@ -359,6 +359,11 @@ def test_any_reply_is_a_message_that_can_be_sent_back_or_a_model_error(server):
         assert model.invoke(["Hi", reply]).text == "Fine."
 
     check()
+
+
+async def test_a_malformed_message_is_not_blamed_on_the_url(reply_to):
+    with pytest.raises(ModelError, match=r"malformed reply\. Try again"):
+        await reply_to(raw({"content": 5}))
 
 
 async def test_a_server_may_ignore_whether_a_stream_was_asked_for(reply_to):

@@ -86,7 +86,7 @@ def add_sql_tool(server: ScopedServer, name: str, company: Company) -> None:
         lambda: asyncio.Semaphore(QUERIES_AT_ONCE_PER_USER)
     )
     description = (
-        "Run one read-only SQL SELECT (SQLite) on the tables in datatech://schema, if no other tool fits. "
+        "Run one read-only SQL SELECT (SQLite) on the tables in datatech://schema, if no other tool fits.\n\n"
         "Let the query do the counting, sums, shares and sorting: a long result is cut, and says `truncated`."
     )
 
