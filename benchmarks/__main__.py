@@ -14,7 +14,7 @@ GROUPS = [
     *("machine", "tools", "gateway", "delegation", "parallel", "startup", "tracing"),
     *("load", "events", "skills", "labs", "grading", "sweep", "commands"),
 ]
-PAGE = ROOT / "docs" / "speed.md"
+PAGES = [ROOT / "docs" / name for name in ("speed.md", "instructors.md", "figures.md")]
 
 
 def main() -> None:
@@ -22,7 +22,9 @@ def main() -> None:
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"{', '.join(GROUPS)}. Default: all")
     effort = parser.add_mutually_exclusive_group()
     effort.add_argument("--quick", action="store_true", help="check the answers; too brief to give figures")
-    effort.add_argument("--write", action="store_true", help="also put each table into docs/speed.md")
+    effort.add_argument(
+        "--write", action="store_true", help="also put each table into its place in the manual"
+    )
     options = parser.parse_args()
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"There is no group {', '.join(sorted(unknown))}. Choose from: {', '.join(GROUPS)}.")
@@ -37,7 +39,8 @@ def main() -> None:
             sys.exit(f"{group}: {error}\nThe baselines need: pip install -r benchmarks/requirements.txt")
         print(f"## {group}\n\n{table}\n", flush=True)
         if options.write:
-            PAGE.write_text(with_table(PAGE.read_text(encoding="utf-8"), group, table), encoding="utf-8")
+            for page in PAGES:
+                page.write_text(with_table(page.read_text(encoding="utf-8"), group, table), encoding="utf-8")
 
 
 def compile_bytecode() -> None:

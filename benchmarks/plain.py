@@ -11,8 +11,8 @@ from mcp.server.mcpserver.resources import TextResource
 from benchmarks.servers import on_loopback
 from lib.datatech.company import Company
 from lib.datatech.database import describe, readable_tables
-from lib.datatech.servers import analytics_server
-from lib.datatech.servers.common import COMPANY, RULES
+from lib.datatech.servers import COMPANY, RULES
+from lib.datatech.servers.analytics import analytics_server
 
 TOOLS = ["query_revenue", "list_products", "execute_sql"]
 RESOURCES = {

@@ -9,7 +9,8 @@ from langchain_openai import ChatOpenAI
 
 from lib.code_sandbox import CodeSandbox
 from lib.datatech.company import Company
-from lib.datatech.servers import analytics_server, inventory_server
+from lib.datatech.servers.analytics import analytics_server
+from lib.datatech.servers.inventory import inventory_server
 from lib.errors import WorkshopError
 from lib.events.service import EventStore, StreamsService, page_app
 from lib.events.slack.intake import slack_app

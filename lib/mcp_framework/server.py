@@ -139,6 +139,8 @@ class ScopedServer(MCPServer[Any]):
         _require_scope("tool", options.get("meta"))
         if self._tool_manager.get_tool(name or fn.__name__):
             self.remove_tool(name or fn.__name__)
+        if not args and not options.get("description"):
+            options["description"] = inspect.getdoc(fn)  # The SDK would send the docstring's indentation too.
         super().add_tool(fn, name, *args, **options)
 
     def add_resource(self, resource: Resource) -> None:
