@@ -39,6 +39,27 @@ PYTHON = PROGRAMS / ("python.exe" if WINDOWS else "python")
 STAMP = VENV / "workshop-stamp"
 CREATING, UPDATING = "creating", "updating"
 
+# Stands in site-packages as lib.py, and makes way for the real package.
+SIGNPOST = """\
+# Written by scripts/bootstrap.py. It finds the workshop's `lib`, even if Python skips the .pth file.
+
+import importlib
+import os
+import sys
+
+_root = os.path.normpath(os.path.join(os.path.dirname(__file__), {root!a}))
+if not os.path.isfile(os.path.join(_root, "lib", "__init__.py")):
+    raise ImportError(f"The workshop is not in {{_root}} any more. Run its scripts/bootstrap.py again.")
+sys.path.insert(0, _root)
+del sys.modules["lib"]
+try:
+    importlib.import_module("lib")
+finally:
+    sys.path.remove(_root)
+if _root not in sys.path:
+    sys.path.append(_root)
+"""
+
 
 def main(arguments: "list[str]") -> None:
     if sys.version_info < OLDEST_PYTHON:
@@ -114,7 +135,7 @@ def install() -> None:
     try:
         install_packages(again=damaged)
     finally:
-        make_project_path_relative()
+        link_project()
     STAMP.write_text(wanted_stamp(), encoding="utf-8")
     report(f"Installed in {time.monotonic() - started:.0f} s.")
 
@@ -122,7 +143,7 @@ def install() -> None:
 def venv_works() -> bool:
     if not PYTHON.exists() or not (VENV / "pyvenv.cfg").exists():
         return False
-    make_project_path_relative()
+    link_project()
     if not succeeds("-c", "pass"):
         return False
     if not succeeds("-c", f"import sys; sys.exit(sys.version_info < {OLDEST_PYTHON})"):
@@ -155,11 +176,18 @@ def install_packages(again: bool) -> None:
         sys.exit("The install failed: see above. Check the network, then run the same command again.")
 
 
-def make_project_path_relative() -> None:
-    """Python 3.11 reads `.pth` files in the system's encoding, which garbles a folder named with accents."""
+def link_project() -> None:
+    """Make the link from .venv to this folder hold where the installer's own `.pth` file does not.
+
+    Python 3.11 reads that file in the system's encoding, which garbles a folder named with accents.
+    And Python skips it if it is hidden, as macOS can make all of .venv in a synced folder.
+    """
     for file in LIBRARY.glob(f"{'' if WINDOWS else '*/'}site-packages/*extensible_agents.pth"):
+        root = os.path.relpath(ROOT, file.parent)
         file.unlink()  # It may be a hard link into uv's cache.
-        file.write_text(os.path.relpath(ROOT, file.parent), encoding="ascii")
+        file.write_text(root, encoding="ascii")
+        if (ROOT / "lib" / "__init__.py").exists():
+            file.with_name("lib.py").write_text(SIGNPOST.format(root=root), encoding="ascii")
 
 
 def compile_ahead(wait: bool) -> None:

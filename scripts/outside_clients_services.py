@@ -1,4 +1,4 @@
-"""Other people's servers and agents behind the stack. `scripts/outside_clients.py` runs these checks."""
+"""Other people's servers, agents and issuer. `scripts/outside_clients.py` runs these checks."""
 
 import asyncio
 import os
@@ -6,19 +6,31 @@ import secrets
 import shutil
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+
+import httpx2
+import jwt
+from mcp import Client
+from mcp.client.oauth import BearerAuth
 
 from lib.errors import WorkshopError
 from lib.identity import SessionToken, lab_users
+from lib.identity.client import bearer
 from lib.stack import Stack
 from lib.web.server import listen
+from lib.workspace import Workspace
 
 EVERYTHING = "node_modules/@modelcontextprotocol/server-everything/dist/index.js"
 START_SECONDS = 60
+# Nothing is sent here: the code is read off the redirect.
+CALLBACK = "https://desk.example/callback"
+ERIN = "erin@corp.example"
 
 
 class CheckFailed(WorkshopError):
@@ -34,27 +46,32 @@ def log_in(stack: Stack, user_id: str) -> SessionToken:
     return stack.login(user_id, lab_users()[user_id].password)
 
 
-@contextmanager
-def node_server(tools: Path, *arguments: str, **variables: str) -> Iterator[str]:
-    """Run a Node program that listens on `PORT`, with none of our other variables, and give its URL."""
+def free_port() -> int:
     with listen() as free:
-        port = free.getsockname()[1]
+        return int(free.getsockname()[1])
+
+
+@contextmanager
+def server_process(command: list[str], folder: Path, port: int, variables: dict[str, str]) -> Iterator[str]:
+    """Run a program that listens on `port`, with none of our other variables, and give its URL."""
     needed = {name: os.environ[name] for name in ("PATH", "SYSTEMROOT") if name in os.environ}
-    with subprocess.Popen(
-        [shutil.which("node") or "node", *arguments],
-        cwd=tools,
-        env={**needed, **variables, "PORT": str(port)},
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    ) as server:
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(command, cwd=folder, env=needed | variables, stdout=quiet, stderr=quiet) as server:
         try:
             deadline = time.monotonic() + START_SECONDS
             while not is_listening(port):
-                expect(server.poll() is None and time.monotonic() < deadline, f"node {arguments} to start")
+                expect(server.poll() is None and time.monotonic() < deadline, f"{command} to start")
                 time.sleep(0.1)
             yield f"http://127.0.0.1:{port}"
         finally:
             server.kill()
+
+
+def node_server(tools: Path, *arguments: str, **variables: str) -> AbstractContextManager[str]:
+    """Run a Node program that listens on `PORT`."""
+    port = free_port()
+    command = [shutil.which("node") or "node", *arguments]
+    return server_process(command, tools, port, {**variables, "PORT": str(port)})
 
 
 def is_listening(port: int) -> bool:
@@ -114,6 +131,53 @@ async def javascript_agent(stack: Stack, tools: Path) -> str:
     return "the supervisor found it, passed its question to the user, and gave its streamed answer"
 
 
+def token_from_provider(issuer: str, resource: str) -> str:
+    """Log in at oidc-provider's own pages as a browser would, and redeem the code."""
+    asked = {"client_id": "desk", "response_type": "code", "redirect_uri": CALLBACK, "resource": resource}
+    answers = [{"prompt": "login", "login": ERIN, "password": "any"}, {"prompt": "consent"}]
+    with httpx2.Client(base_url=issuer, trust_env=False, timeout=START_SECONDS) as http:
+        response = http.get("/auth", params={**asked, "scope": "openid tickets:read tickets:write"})
+        while not response.headers.get("location", "").startswith(CALLBACK):
+            expect(response.is_redirect or (response.is_success and answers), "the login to go through")
+            if response.is_redirect:
+                response = http.get(response.headers["location"])
+            else:
+                response = http.post(response.url, data=answers.pop(0))
+        code = httpx2.URL(response.headers["location"]).params.get("code", "")
+        grant = {**asked, "grant_type": "authorization_code", "code": code}
+        answer = http.post("/token", data=grant, auth=("desk", "desk-secret")).json()
+    expect("access_token" in answer, f"a token, not {answer}")
+    return str(answer["access_token"])
+
+
+async def take_home_with_oidc_provider(stack: Stack, tools: Path) -> str:
+    port, project = free_port(), Workspace.shipped().root / "scripts" / "take_home"
+    url = f"http://127.0.0.1:{port}/mcp"
+    command = [
+        sys.executable,
+        "-m",
+        "uvicorn",
+        "--factory",
+        "helpdesk.server:create_app",
+        "--port",
+        str(port),
+    ]
+    with node_server(tools, "provider.js", CALLBACK=CALLBACK) as issuer, TemporaryDirectory() as scratch:
+        own, other = (token_from_provider(issuer, each) for each in (url, "https://other.example/mcp"))
+        expect(jwt.get_unverified_header(own)["alg"] == "RS256", "an RS256 token")
+        # oidc-provider introspects only opaque tokens.
+        settings = {"HELPDESK_ISSUER": issuer, "HELPDESK_MCP_AUDIENCE": url, "HELPDESK_INTROSPECT": "false"}
+        with server_process([*command, "--app-dir", str(project)], Path(scratch), port, settings):
+            refused = httpx2.post(url, json={}, headers=bearer(other), trust_env=False)
+            expect(refused.status_code == 401, f"401 for another audience, not {refused.status_code}")
+            async with Client(url, auth=BearerAuth(own)) as client:
+                names = sorted(tool.name for tool in (await client.list_tools()).tools)
+                made = await client.call_tool("create_ticket", {"title": "No sound"})
+    expect(names == ["create_ticket", "list_tickets"], f"the tools of the token's scopes, not {names}")
+    expect((made.structured_content or {}).get("reporter") == ERIN, f"a ticket in the name of {ERIN}")
+    return f"{ERIN} got {' and '.join(names)} with an RS256 token; one for another audience got 401"
+
+
 def check_services(stack: Stack, tools: Path) -> int:
     """Run each check with the Node packages in `tools`, print a line for it, and return how many failed."""
     failed = 0
@@ -121,6 +185,7 @@ def check_services(stack: Stack, tools: Path) -> int:
         "server-everything over stdio": everything_over_stdio,
         "server-everything over Streamable HTTP": everything_over_http,
         "An agent on @a2a-js/sdk": javascript_agent,
+        "The take-home server with oidc-provider": take_home_with_oidc_provider,
     }.items():
         try:
             print(f"ok    {name}: {asyncio.run(check(stack, tools))}", flush=True)

@@ -53,7 +53,7 @@ def project(tmp_path):
 
 
 def bootstrap(project, *arguments, **env):
-    offline = {"PIP_NO_INDEX": "1", "PYTHONIOENCODING": "utf-8", **env}
+    offline = {"PIP_NO_INDEX": "1", "PYTHONIOENCODING": "utf-8", "PYTHONPATH": "", **env}
     return run(
         sys.executable, project / "scripts" / "bootstrap.py", *arguments, env=offline, cwd=project.parent
     )
@@ -76,6 +76,20 @@ def test_it_installs_once_hands_over_and_follows_the_lock(project):
     lock_version(project, 2)
     assert bootstrap(project, "doctor").stdout.endswith('[2, "doctor"]\n')
     assert (project / ".venv" / "mine.txt").exists()
+
+
+def test_the_project_is_found_when_python_skips_its_pth_file(project):
+    (project / "lib" / "__init__.py").touch()
+    (project / "lib" / "cli.py").write_text(CLI.format(version=3), encoding="utf-8")
+    assert bootstrap(project, "install").returncode == 0
+    (pth,) = (project / ".venv").rglob("*extensible_agents.pth")
+    pth.unlink()
+
+    assert bootstrap(project, "doctor").stdout == '[3, "doctor"]\n'
+    # As a kernel or the `workshop` command starts: without this script, and in any folder.
+    python = project / ".venv" / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    found = run(python, "-I", "-c", "import lib; print(ascii(lib.__file__))", cwd=project.parent)
+    assert ast.literal_eval(found.stdout) == str(project / "lib" / "__init__.py")
 
 
 def test_an_install_that_stopped_halfway_is_repaired_by_the_next_run(project):

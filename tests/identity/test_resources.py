@@ -39,7 +39,9 @@ def exchange(http, token, resource, service=None, **more):
     return http.post("/oauth/token", data={**form, "resource": resource, **more}, auth=login).json()
 
 
-def test_a_service_verifies_its_token_from_the_metadata_alone(stack, http, duc, notes):
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_service_verifies_its_token_from_the_metadata_alone(stack, http, duc, notes, host):
+    http.base_url = issuer = stack.url.replace("127.0.0.1", host)
     token = exchange(http, duc.token, NOTES + "/")["access_token"]
     metadata = http.get("/.well-known/oauth-authorization-server").json()
     key = jwt.PyJWKSet.from_dict(http.get(metadata["jwks_uri"]).json())[
@@ -48,7 +50,7 @@ def test_a_service_verifies_its_token_from_the_metadata_alone(stack, http, duc, 
 
     claims = jwt.decode(token, key, audience=NOTES, issuer=metadata["issuer"])
     assert (claims["sub"], claims["scope"]) == ("analyst_duc", "notes:read notes:write")
-    assert metadata["introspection_endpoint"] == f"{stack.url}/oauth/introspect"
+    assert metadata["introspection_endpoint"] == f"{issuer}/oauth/introspect"
     assert http.get("/shop", headers=bearer(token)).status_code == 401
 
 

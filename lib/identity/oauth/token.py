@@ -13,7 +13,7 @@ from lib.identity.client import ACCESS_TOKEN_TYPE, JWT_TYPE, TOKEN_EXCHANGE
 from lib.identity.directory import BadName, Scheme
 from lib.identity.guard import STRANGERS
 from lib.identity.oauth.authorize import Approval, Kind, Ticket, Tickets, proves, scopes_in
-from lib.identity.oauth.clients import NO_STORE, Clients, Form, read_form
+from lib.identity.oauth.clients import NO_STORE, Clients, Form, issuer_of, read_form
 from lib.identity.tokens import SESSION_KIND, AgentSecrets
 from lib.identity.verifier import ACCESS_KIND
 from lib.web.problems import AccessDenied, NotAuthenticated, Problem, Refused
@@ -54,11 +54,21 @@ class TokenEndpoint:
         if not grant:
             raise Problem(f"The grant types are: {listing(self.grant_types)}.", code="unsupported_grant_type")
         try:
-            return JSONResponse(grant(form), headers=NO_STORE)
+            answer = grant(form)
         except BadName as error:
             raise Problem(str(error), code="invalid_scope") from None
         except Refused as refusal:
             raise in_oauth_terms(refusal) from None
+        answer["access_token"] = self._as_issued_by(issuer_of(request), answer["access_token"])
+        return JSONResponse(answer, headers=NO_STORE)
+
+    def _as_issued_by(self, issuer: str, token: str) -> str:
+        """Make `iss` agree with the metadata that this client read, which may say `localhost`."""
+        key = self._identity.provider.key
+        kind, claims = key.read(token)
+        if claims["iss"] == issuer or not self._identity.directory.is_own(issuer):
+            return token
+        return key.sign(kind, {**claims, "iss": issuer})
 
     async def _introspect(self, request: Request) -> Response:
         form = await read_form(request)
