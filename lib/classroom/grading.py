@@ -40,7 +40,11 @@ from lib.errors import WorkshopError, valid_unicode
 from lib.identity.tokens import redact
 from lib.workspace import Workspace
 
+if sys.platform == "linux":
+    import resource
+
 START_SECONDS = 180
+MOST_BYTES_OF_MEMORY = 4 * 2**30
 # A whole notebook may take as long as this many cells that never end.
 TIME_LIMITS_IN_A_NOTEBOOK = 20
 LONGEST_MESSAGE = 600
@@ -261,6 +265,9 @@ def _move_into(scratch: Path) -> None:
     gc.freeze()  # The SDKs' objects are shared with the other processes, until a collection touches them.
     if sys.platform != "win32":
         os.setsid()
+    if sys.platform == "linux":
+        with suppress(ValueError):  # A lower limit is in force.
+            resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES_OF_MEMORY, MOST_BYTES_OF_MEMORY))
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.chdir(scratch / "workshop" / "notebooks")
     os.environ.update(dict.fromkeys(["HOME", "USERPROFILE", "TMPDIR", "TEMP", "TMP"], str(scratch)))

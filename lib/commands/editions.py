@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Annotated, Any
@@ -94,7 +95,7 @@ def pack(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     stale = _files_in(folder) - files.keys()
     write_files(folder, files)
     for name in stale:
-        (folder / name).unlink()
+        remove_file(folder / name)
     labs = parse_index(files[INDEX])
     exercises = sum(len(lab.exercises) for lab in labs)
     say(f"Wrote the students' edition to {folder}. Labs: {len(labs)}. Exercises: {exercises}.")
@@ -153,6 +154,13 @@ def write_files(folder: Path, files: Mapping[Path, bytes]) -> None:
         raise WorkshopError(
             f"Cannot write {error.filename}: {error.strerror}. Choose another folder."
         ) from None
+
+
+def remove_file(file: Path) -> None:
+    """Remove a file, and the folders that this leaves empty."""
+    file.unlink()
+    with suppress(OSError):
+        os.removedirs(file.parent)
 
 
 def _installer() -> dict[Path, bytes]:

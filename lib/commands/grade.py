@@ -153,7 +153,9 @@ def _feedback(student: "Grade", labs: Sequence["LabEntry"], titles: Mapping[str,
         if passed:
             lines.append(f"Solved: {', '.join(passed)}.")
         lines += [
-            f"{name} {titles[name]}: {each.message}" for name, each in verdicts.items() if not each.passed
+            f"Not yet, {name} {titles[name]}: {each.message}"
+            for name, each in verdicts.items()
+            if not each.passed
         ]
         if verdicts and absent:
             lines.append(

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lib.commands.editions import remove_file
 from lib.console import note, say
 from lib.errors import WorkshopError
 from lib.workspace import MARKER, Workspace
@@ -163,7 +164,7 @@ def _update_files(root: Path, old: Mapping[Path, str], new: Mapping[Path, Path])
             write_atomically(target, contents[name])
             target.chmod(new[name].stat().st_mode | 0o200)
         else:
-            target.unlink()
+            remove_file(target)
         updated.append(name.as_posix())
     if updated:
         more = f" and {len(updated) - 5} more" if len(updated) > 5 else ""

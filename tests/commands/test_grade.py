@@ -43,6 +43,7 @@ assert pathlib.Path.cwd().is_relative_to(root)
 assert root.resolve().is_relative_to(pathlib.Path.home().resolve())
 started = pathlib.Path("/proc/self/environ")
 assert not started.exists() or b"{KEY}" not in started.read_bytes()
+assert sys.platform != "linux" or 0 < __import__("resource").getrlimit(2)[1] <= 4 * 2**30
 pathlib.Path("left-behind").touch()
 subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)", "left-running"])
 """
