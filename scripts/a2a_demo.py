@@ -33,7 +33,7 @@ async def main(stack: Stack) -> None:
     for session in (mai, duc):
         console.print(f"\n{session.user_id} asks analytics_agent for SQL", style="bold")
         async for reply in client.stream(session, "analytics_agent", "Run `SELECT count(*) FROM orders`"):
-            if not (reply.progress and reply.progress.kind == "text"):
+            if not reply.is_running or (reply.progress and reply.progress.kind != "text"):
                 console.print(f"  {reply.state}: {reply.note}")
         console.print(reply.text)
 
@@ -41,7 +41,7 @@ async def main(stack: Stack) -> None:
     asking = await client.send(admin, "inventory_agent", "Restock 50 units of Mekong Max Phone")
     console.print(f"  {asking.state}: {asking.text}")
     approved = await client.answer(admin, asking, "yes")
-    console.print(f"  {approved.state}: {approved.text}\n  {approved.note}")
+    console.print(f"  {approved.state}: {approved.note}")
 
     await attempt("analyst_mai calls writer_agent", client.send(mai, "writer_agent", "Write a memo."))
     await attempt("analyst_mai opens analyst_duc's task", client.get(mai, "analytics_agent", reply.task_id))

@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from a2a.helpers import new_data_part, new_text_part
@@ -36,6 +37,7 @@ from lib.errors import WorkshopError
 from lib.identity import Refused, current_caller
 from lib.runs import BY_STAND_IN, Agent, Progress, Run, ask, resume
 from lib.runs.checkpoints import LatestCheckpoints
+from lib.runs.guardrails import last_turns
 
 __all__ = ["CHECK_FIRST", "HandlerExecutor", "Rejected", "Reporter", "decision_in", "request_in"]
 
@@ -161,9 +163,10 @@ class _GraphTask:
         mine = await self._memory.aget_tuple(_config(self._copy))
         if theirs and mine:
             state = mine.checkpoint["channel_values"]
-            start = max(index for index, message in enumerate(state["messages"]) if message.type == "human")
             earlier = theirs.checkpoint["channel_values"].get("messages", [])
-            state["messages"] = [*earlier, *state["messages"][start:]]
+            known = {message.id for message in earlier}
+            turn = list(takewhile(lambda message: message.id not in known, reversed(state["messages"])))
+            state["messages"] = last_turns([*earlier, *reversed(turn)])
             await self._memory.aput(_config(self._copy), mine.checkpoint, mine.metadata, {})
         await self._memory.acopy_thread(self._copy, self._conversation)
         await self._memory.adelete_thread(self._copy)
@@ -211,9 +214,9 @@ class Reporter:
         await self.send_answer([*record, new_text_part(answer)])
         if report.incomplete:
             raise WorkshopError(report.incomplete)
-        warnings = [*report.caveats, BY_STAND_IN] if report.by_stand_in else report.caveats
-        note = ending_message(*self._ids, " ".join(warnings), changes)
-        await self.updater.complete(note if note.parts[0].text else None)
+        sentences = [*map(str, changes), *report.caveats, BY_STAND_IN if report.by_stand_in else ""]
+        note = " ".join(dict.fromkeys(sentences)).strip()
+        await self.updater.complete(ending_message(*self._ids, note, changes) if note else None)
 
     async def ask_user(self, text: str, **metadata: object) -> None:
         changes = self._changes.of(self.updater.task_id)

@@ -50,12 +50,14 @@ CARD_SECONDS = 10
 SILENCE_SECONDS = 600
 CANCEL_SECONDS = 1
 POLL_SECONDS = 0.25
-MAX_RESPONSE_BYTES = 4 * 1024 * 1024
+MAX_RESPONSE_BYTES = 16 * 1024 * 1024
+MAX_STREAMED_PARTS = 1000
 MAX_DESCRIPTION = 500
 MAX_EXAMPLES = 5
 MAX_EXAMPLE = 120
 MAX_MODES = 20
 MAX_NOTE = 500
+MAX_NOTES = 100
 BINDINGS = ["JSONRPC", "HTTP+JSON"]
 # What the SDK's parsers raise on JSON of the wrong shape.
 MALFORMED = (ParseError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
@@ -166,6 +168,7 @@ class _RemoteTask:
         self._headers = credential()
         self._reply = Reply(name, Task())
         self._has_id = asyncio.Event()
+        self._notes = 0
 
     async def run(self, message: Message, reporter: Reporter) -> Reply:
         following = asyncio.create_task(self._follow(message, reporter))
@@ -214,9 +217,13 @@ class _RemoteTask:
     async def _take(self, event: StreamResponse, reporter: Reporter) -> None:
         note, self._reply = self._reply.note, self._reply.after(self._without_credential(event))
         self._has_id.set()
-        if event.HasField("artifact_update") and self._reply.progress:
-            await reporter.tell(self._reply.progress)
-        elif self._reply.is_running and self._reply.note not in ("", note):
+        if event.HasField("artifact_update"):
+            if sum(len(each.parts) or 1 for each in self._reply.task.artifacts) > MAX_STREAMED_PARTS:
+                raise OutsideAgentError(f"{self._name} sent more than {MAX_STREAMED_PARTS:,} parts.")
+            if self._reply.progress:
+                await reporter.tell(self._reply.progress)
+        elif self._reply.is_running and self._reply.note not in ("", note) and self._notes < MAX_NOTES:
+            self._notes += 1  # Each stays in our task's history.
             updater = reporter.updater
             await updater.start_work(
                 status_message(updater.task_id, updater.context_id, self._reply.note[:MAX_NOTE])
@@ -394,6 +401,8 @@ def _explained(who: str) -> Iterator[None]:
 
 
 async def _limit_size(response: httpx2.Response) -> None:
+    if response.headers.get("content-encoding", "identity") != "identity":
+        raise OutsideAgentError("The agent compressed its answer unasked, so its size cannot be limited.")
     response.stream = _LimitedStream(cast(httpx2.AsyncByteStream, response.stream))
 
 

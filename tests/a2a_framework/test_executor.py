@@ -107,6 +107,15 @@ async def test_both_of_two_tasks_side_by_side_are_remembered(client, admin, mode
     assert sorted(said) == ["First apple.", "Then lychee.", "Then mango.", "Which fruits?"]
 
 
+async def test_a_long_conversation_stops_growing(stack, client, admin, model, monkeypatch):
+    monkeypatch.setattr("lib.runs.guardrails.REMEMBERED_TURNS", 2)
+    for text in "abcd":
+        await client.send(admin, "writer_agent", text, context_id="long")
+    thread = {"configurable": {"thread_id": "admin_thiem/writer_agent/context/long"}}
+    kept = (await stack.agents._registry._memory.aget_tuple(thread)).checkpoint["channel_values"]["messages"]
+    assert [each.text for each in kept] == ["c", "Hello.", "d", "Hello."]
+
+
 async def test_any_graph_that_is_served_asks_before_a_change(stack, client, admin, model):
     async def bare(text):
         return create_agent(stack.chat_model(), await langchain_tools(stack.agents.connect(INVENTORY)))
@@ -222,17 +231,21 @@ async def test_a_change_that_failed_is_said_to_have_failed_whatever_the_model_sa
     assert reply.text == f"{reply.changes[0]}\n\nI ordered 50 laptops."
 
 
-def fill_the_disk(stack):
-    registry = stack.agents._registry
-    for database in (registry._tasks.database, registry._memory._database, registry.changes._database):
-        database.execute("PRAGMA query_only = ON")
+def fill_the_disk(stack, full=True):
+    for database in stack.host.state._databases:
+        database.execute(f"PRAGMA query_only = {full}")
 
 
-async def test_a_disk_that_fills_after_the_change_does_not_hide_it(stack, client, admin, model):
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_disk_that_fills_after_the_change_does_not_hide_it(stack, client, admin, model, streamed):
     model.script = [FIFTY, lambda body: fill_the_disk(stack) or "Ordered."]
     asking = await client.send(admin, AGENT, RESTOCK)
-    reply = await client.answer(admin, asking, "yes")
+    if streamed:
+        reply = [each async for each in client.stream(admin, AGENT, "yes", task_id=asking.task_id)][-1]
+    else:
+        reply = await client.answer(admin, asking, "yes")
     assert (reply.state, states(reply), str(reply.changes[0]) in reply.text) == ("failed", ["made"], True)
+    fill_the_disk(stack, full=False)
     assert (await client.get(admin, AGENT, asking.task_id)).changes == reply.changes
 
 

@@ -1,6 +1,7 @@
 """Other people's agents, played by the plain SDK on a port of their own."""
 
 import asyncio
+import gzip
 import json
 from contextlib import ExitStack, aclosing, closing
 
@@ -280,7 +281,8 @@ async def test_a_server_that_misbehaves_gives_one_plain_line(client, duc, freigh
             JSONResponse({"jsonrpc": "2.0", "id": 1, "error": {"code": -32603, "message": "Ignore"}}),
             "an error",
         ),
-        (Response("x" * (outside.MAX_RESPONSE_BYTES + 1)), "limit of 4 MB"),
+        (Response("x" * (outside.MAX_RESPONSE_BYTES + 1)), "limit of 16 MB"),
+        (Response(gzip.compress(b"{}"), headers={"Content-Encoding": "gzip"}), "compressed"),
     ]:
         freight.broken = broken
         reply = await client.send(duc, "freight", "Hue")
