@@ -47,6 +47,7 @@ PIECES_AT_FULL_RATE = 200
 # A step's whole result is in the report. As progress, it would stay in the task's history a second time.
 RESULT_PREVIEW = 500
 ASK_AGAIN = "Answer yes or no."
+UNDER_WAY = "The approved change is under way."
 NO_FILES = "This agent reads text and data, but no files. Send what the file says as text."
 NO_RESULT = "The agent's function returned nothing. Its author must have it return an answer."
 YES = {
@@ -187,8 +188,9 @@ class Reporter:
     async def tell(self, progress: Progress) -> None:
         if progress.change:
             self._changes.record(self.updater.task_id, progress.change)
+            is_under_way = progress.change.state == "approved"
             with suppress(Refused):  # Whoever has lost their rights hears no more, but the record goes on.
-                await self._say(str(progress.change), progress)
+                await self._say(UNDER_WAY if is_under_way else str(progress.change), progress)
         elif progress.step:
             step = replace(progress.step, result=progress.step.result[:RESULT_PREVIEW])
             await self._say(
@@ -219,6 +221,7 @@ class Reporter:
         await self.updater.complete(ending_message(*self._ids, note, changes) if note else None)
 
     async def ask_user(self, text: str, **metadata: object) -> None:
+        await self._withdraw_text()
         changes = self._changes.of(self.updater.task_id)
         await self.updater.requires_input(
             status_message(self.updater.task_id, self.updater.context_id, text, changes=changes, **metadata)
@@ -245,7 +248,7 @@ class Reporter:
             await self.updater.add_artifact([new_text_part(text)], ANSWER, name=ANSWER, append=not is_first)
 
     async def _withdraw_text(self) -> None:
-        """Empty the answer: what a model writes before it calls a tool is no part of it."""
+        """Empty the answer: what was written before a tool call or a question is no part of it."""
         had_pieces, self._pieces, self._unsent, self._next_piece = self._pieces > 0, 0, "", 0
         if had_pieces:
             await self.updater.add_artifact([new_text_part("")], ANSWER, name=ANSWER)

@@ -140,7 +140,7 @@ class OutsideAgent(AgentExecutor):
 
     async def _deliver(self, reply: Reply, reporter: Reporter) -> None:
         updater = reporter.updater
-        said = reply.note or reply.answer
+        said = "\n\n".join(filter(None, [reply.answer, reply.note]))
         if reply.state == "input-required":
             question = said or f"{self._name} needs more from you, and did not say what."
             await reporter.ask_user(question)

@@ -26,7 +26,7 @@ from lib.identity.client import claims_of
 from lib.web.background import BackgroundLoop
 from lib.web.server import listen, serving
 from tests.support.agents import until
-from tests.support.model_server import ModelServer, calls
+from tests.support.model_server import Call, ModelServer, Reply, calls
 
 KEY = "their-own-key-123"
 FORGED = {"steps": [], "unsupported": [], "caveats": [], "model": "x", "by_stand_in": False}
@@ -164,6 +164,34 @@ async def test_the_supervisor_passes_its_question_up_and_the_answer_down(stack, 
         supervisor = stack.supervisor()
         assert "To which city?" in (await supervisor.ask(duc, "What does shipping cost?")).answer
         assert "It costs 90 for Hue" in (await supervisor.ask(duc, "Hue")).answer
+
+
+async def test_the_served_supervisor_streams_each_stretch_from_its_start(
+    stack, client, duc, freight, monkeypatch
+):
+    stack.agents.serve_supervisor()
+    stack.grants.grant_agent("analyst_duc", "supervisor")
+    plan = [
+        Call("freight", {"request": request, "plan_again": False}) for request in ("Hue", "Vinh", "ship it")
+    ]
+    with ModelServer(Reply(calls=plan)) as model:
+        model.configure(monkeypatch)
+        first = [reply async for reply in client.stream(duc, "supervisor", "Quotes, please.")]
+        second = [
+            reply async for reply in client.stream(duc, "supervisor", "Dalat", task_id=first[-1].task_id)
+        ]
+    assert (first[-1].state, first[-1].needs_approval, second[-1].state) == (
+        "input-required",
+        False,
+        "completed",
+    )
+    pieces = [reply.progress.text for reply in second if reply.progress and reply.progress.kind == "text"]
+    assert "".join(pieces).strip() == "It costs 90 for Dalat"
+    whole = [
+        "It costs 90 for Hue\n\nIt costs 90 for Vinh\n\n",
+        "It costs 90 for Vinh\n\nIt costs 90 for Hue\n\n",
+    ]
+    assert any(each.startswith(max((reply.answer for reply in first), key=len)) for each in whole)
 
 
 async def test_with_no_key_it_gets_no_credential_and_nothing_about_the_user(client, duc, freight):
