@@ -215,14 +215,26 @@ class AgentClient:
 
         events, event = await self._call(session, agent_id, open_stream, streaming=True)
         was_silent = event is None
+        # A read that was cancelled from another event loop may still be unwinding when the stream is closed.
+        reading = asyncio.Lock()
+
+        async def read() -> StreamResponse | None:
+            async with reading:
+                with self._explained(agent_id):
+                    return await anext(events, None)
+
+        async def close() -> None:
+            async with reading:
+                await events.aclose()
+
         try:
             while event is not None:
                 reply = reply.after(event)
                 yield reply
-                event = await self.loop.call(self._next(events, agent_id))
+                event = await self.loop.call(read())
         finally:
             with suppress(StackStopped):
-                await self.loop.call(_close(events))
+                await self.loop.call(close())
         # The server cuts a stream whose rights end, even before its first event. Asking again says why.
         if reply.is_running or was_silent:
             yield await self.get(session, agent_id, reply.task_id)
@@ -277,10 +289,6 @@ class AgentClient:
                 self._keyring.discard(session, agent_id)
 
         return await self.loop.call(with_renewal(send, get_headers, discard))
-
-    async def _next(self, events: AsyncGenerator[StreamResponse], agent_id: str) -> StreamResponse | None:
-        with self._explained(agent_id):
-            return await anext(events, None)
 
     @contextmanager
     def _explained(self, agent_id: str) -> Iterator[None]:
@@ -388,7 +396,3 @@ def _request(
     if question_id:
         message.metadata[QUESTION] = question_id
     return SendMessageRequest(message=message)
-
-
-async def _close(events: AsyncGenerator[StreamResponse]) -> None:
-    await events.aclose()
