@@ -262,7 +262,7 @@ async def test_a_withdrawn_scope_closes_its_table_on_the_next_query(stack, analy
 
 
 async def test_one_users_slow_queries_do_not_hold_up_another(stack, login, analytics, monkeypatch):
-    monkeypatch.setattr("lib.datatech.servers.common.QUERIES_AT_ONCE_PER_USER", 1)
+    monkeypatch.setattr("lib.datatech.servers.QUERIES_AT_ONCE_PER_USER", 1)
     duc, busy = stack.connect(login("analyst_duc")), stack.company.sandbox._pool._busy
     slow = asyncio.gather(*(duc.call_tool("execute_sql", {"query": ENDLESS}) for _ in range(3)))
     async with asyncio.timeout(50):

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from lib.datatech.company import Company, customers_matching, one_product, products_matching
 from lib.datatech.sample import CATEGORIES
-from lib.datatech.servers.common import (
+from lib.datatech.servers import (
     READ_ONLY,
     OptionalText,
     add_resources,

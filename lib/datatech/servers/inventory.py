@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from lib.datatech.company import Company, one_product, products_matching
 from lib.datatech.sample import CATEGORIES
-from lib.datatech.servers.common import (
+from lib.datatech.servers import (
     READ_ONLY,
     OptionalText,
     add_resources,

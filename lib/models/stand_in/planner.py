@@ -276,7 +276,7 @@ def _guide_fits(filling: Filling, asked: frozenset[str], distinctive: frozenset[
     evidence = known & distinctive
     if len(evidence) > 1:
         return strange <= len(evidence - VAGUE)
-    return bool(evidence - VAGUE) and len(known) > 2 and not strange
+    return bool(evidence - VAGUE) and len(known) > 1 and strange <= 1
 
 
 def _repeated(last: Result, part: Part, tools: list[Tool], usual_year: str | None) -> Filling | None:
