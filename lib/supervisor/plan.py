@@ -45,7 +45,8 @@ PARAMETERS = {
         "request": {"type": "string", "description": "This agent's part, brief but complete in itself."},
         "needs_results": {
             "type": "boolean",
-            "description": "True to wait for the calls before this one, and be handed their results.",
+            "description": "True to wait for the calls before this one, and be handed their results. "
+            "A writer gets them anyway.",
         },
         "plan_again": {
             "type": "boolean",
@@ -91,7 +92,7 @@ def offers_for(question: str, granted: list[AgentCard], others: list[AgentCard])
 def _offer(card: AgentCard, granted: bool) -> Offer:
     texts = [card.description]
     for skill in card.skills:
-        texts += [skill.description, *skill.examples]
+        texts += [skill.description, *(f"Example: {example}" for example in skill.examples)]
     description = " ".join(" ".join(dict.fromkeys(texts)).split())
     if is_outside(card):
         quoted = json.dumps(description[: LONGEST_DESCRIPTION - 200], ensure_ascii=False)
