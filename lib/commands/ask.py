@@ -10,6 +10,8 @@ from lib.console import note, plain, say
 from lib.errors import WorkshopError
 
 if TYPE_CHECKING:
+    from asyncio import Runner
+
     from lib.identity import SessionToken
     from lib.runs import Progress, Run
     from lib.stack import Stack
@@ -41,42 +43,53 @@ def ask(
             note(str(problem))
         session, terminal = stack.login(user, password), _Terminal()
         try:
-            if supervisor:
-                terminal.show(asyncio.run(_ask_supervisor(stack, session, question, terminal)))
-            else:
-                terminal.show(asyncio.run(_ask_agent(stack, session, question, server, terminal)))
+            # The loop runs only while an agent does, so that Ctrl+C works at a question too.
+            with asyncio.Runner() as runner:
+                if supervisor:
+                    terminal.show(_ask_supervisor(runner, stack, session, question, terminal))
+                else:
+                    terminal.show(_ask_agent(runner, stack, session, question, terminal, server))
+        except KeyboardInterrupt:
+            terminal.show_changes()
+            raise
         finally:
             terminal.end_line()
 
 
-async def _ask_agent(
-    stack: "Stack", session: "SessionToken", question: str, server: str, terminal: "_Terminal"
+def _ask_agent(
+    runner: "Runner",
+    stack: "Stack",
+    session: "SessionToken",
+    question: str,
+    terminal: "_Terminal",
+    server: str,
 ) -> "Run":
     from lib import runs
     from lib.agent_builder import build_analytics_agent
 
     connection = stack.connect(session, server or _default_server(stack, session.user_id))
-    agent = await build_analytics_agent(connection, stack.chat_model(), skills=stack.skills_for(session))
-    run = await runs.ask(agent, question, session, on_progress=terminal.hear)
+    agent = runner.run(
+        build_analytics_agent(connection, stack.chat_model(), skills=stack.skills_for(session))
+    )
+    run = runner.run(runs.ask(agent, question, session, on_progress=terminal.hear))
     while run.approval:
-        approve = await terminal.confirm(run.answer)
-        run = await runs.resume(agent, approve, session, thread=run.thread, on_progress=terminal.hear)
+        approve = terminal.confirm(run.answer)
+        run = runner.run(runs.resume(agent, approve, session, thread=run.thread, on_progress=terminal.hear))
     return run
 
 
-async def _ask_supervisor(
-    stack: "Stack", session: "SessionToken", question: str, terminal: "_Terminal"
+def _ask_supervisor(
+    runner: "Runner", stack: "Stack", session: "SessionToken", question: str, terminal: "_Terminal"
 ) -> "Outcome":
     supervisor = stack.supervisor()
-    outcome = await supervisor.ask(session, question, on_progress=terminal.hear)
+    outcome = runner.run(supervisor.ask(session, question, on_progress=terminal.hear))
     while outcome.approval:
         asked = f"{outcome.approval.agent_id} asks: {outcome.approval.answer}"
         if outcome.approval.needs_approval:
-            outcome = await supervisor.approve(
-                session, await terminal.confirm(asked), on_progress=terminal.hear
-            )
+            answer = "yes" if terminal.confirm(asked) else "no"
         else:
-            outcome = await supervisor.ask(session, await terminal.read(asked), on_progress=terminal.hear)
+            answer = terminal.read(asked)
+        outcome = runner.run(supervisor.ask(session, answer, on_progress=terminal.hear))
     return outcome
 
 
@@ -94,6 +107,7 @@ class _Terminal:
     def __init__(self) -> None:
         self._written = ""
         self._is_mid_line = False
+        self._changes: dict[str, str] = {}
         self._at_work: set[int | None] = set()
         self._held_back: set[int | None] = set()
 
@@ -123,8 +137,11 @@ class _Terminal:
     def _hear_change(self, progress: "Progress") -> None:
         """The record comes before whatever the model then claims."""
         self._held_back.add(progress.part)
-        if progress.change and progress.change.state == "made":
-            self._note(f"Done: {progress.change.description or progress.change.tool}")
+        change = progress.change
+        if change and self._changes.get(change.id) != str(change):
+            self._changes[change.id] = str(change)
+            if change.state == "made":
+                self._note(f"Done: {change.description or change.tool}")
 
     def _hear_part(self, progress: "Progress") -> None:
         if progress.state in ("planned", "working", "input-required"):
@@ -135,12 +152,12 @@ class _Terminal:
             self._written = ""
             self._note(f"Asking {progress.agent_id}: {progress.text}")
 
-    async def confirm(self, question: str) -> bool:
+    def confirm(self, question: str) -> bool:
         from lib.a2a_framework.executor import decision_in
 
-        return decision_in(await self.read(f"{question} [y/N]")) is True
+        return decision_in(self.read(f"{question} [y/N]")) is True
 
-    async def read(self, question: str) -> str:
+    def read(self, question: str) -> str:
         self._note(question)
         line = sys.stdin.readline()
         if not line:
@@ -157,6 +174,10 @@ class _Terminal:
         for caveat in [*result.caveats, result.notice]:
             if caveat not in result.answer:
                 say(f"\nNote: {caveat}")
+
+    def show_changes(self) -> None:
+        for sentence in self._changes.values():
+            self._note(sentence)
 
     def end_line(self) -> None:
         if self._is_mid_line:

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, contextmanager, suppress
 from typing import Any, cast
 from uuid import uuid4
@@ -23,7 +23,6 @@ from lib.identity import Refused, SessionToken, checked_user_id, redact
 from lib.models.endpoint import STAND_INS, UnfinishedReply
 from lib.runs.approvals import (
     Change,
-    call_text,
     changes_in,
     is_approved,
     pending_calls,
@@ -41,8 +40,8 @@ from lib.runs.guardrails import (
     with_broken_calls_answered,
     with_every_call_answered,
 )
-from lib.runs.progress import OnProgress, Progress, listener_for, notify, streamed_text
-from lib.runs.record import EMPTY, Recorder, Run, Step, steps_in
+from lib.runs.progress import Narrator, OnProgress, OnStep, streamed_text
+from lib.runs.record import EMPTY, Recorder, Run, steps_in
 
 MAX_QUESTION_CHARACTERS = 1_000_000
 # After a cancel, an approved call that is under way gets this long to end, so that its outcome is known.
@@ -50,7 +49,6 @@ GRACE_SECONDS = 1
 NO_MEMORY = "This agent remembers nothing. Build it with checkpointer=InMemorySaver()."
 
 Agent = CompiledStateGraph[Any, Any, Any, Any]
-OnStep = Callable[[Step], object]
 
 _MATERIAL = re.compile(r"^<material\b.*", re.MULTILINE | re.DOTALL)
 _lent_checkpoints: WeakKeyDictionary[Agent, InMemorySaver] = WeakKeyDictionary()
@@ -75,7 +73,8 @@ async def ask(
     """
     check_text(question, "A question", MAX_QUESTION_CHARACTERS)
     question = redact(question)
-    turn = _Turn(agent, user, thread, on_step, stream)
+    narrator = Narrator(on_step, on_progress, stream)
+    turn = _Turn(agent, user, thread, narrator)
     messages: list[Any] = [HumanMessage(question)]
     if thread is not None:
         if not agent.checkpointer:
@@ -85,7 +84,7 @@ async def ask(
         # The history is written afresh, in case the last turn was cut off.
         history = with_every_call_answered(last_turns(turn.messages))
         messages = [RemoveMessage(REMOVE_ALL_MESSAGES), *history, *messages]
-    with turn.watched(question, on_progress):
+    with narrator.on_display(turn.user_id, question):
         return await turn.run(question, {"messages": messages})
 
 
@@ -101,14 +100,15 @@ async def resume(
 ) -> Run:
     """Say yes or no to all of `run.approval`, on `run.thread`. The new run holds the whole turn's steps."""
     check_decision(approve)
-    turn = _Turn(agent, user, thread, on_step, stream)
+    narrator = Narrator(on_step, on_progress, stream)
+    turn = _Turn(agent, user, thread, narrator)
     with turn.only_answer():
         pauses = await turn.recall()
         if not pauses:
             nothing = f"Nothing waits for {turn.user_id}'s approval in this conversation."
             raise WorkshopError(" ".join([nothing, *map(str, changes_in(this_turn(turn.messages)))]))
         question = next(message.text for message in reversed(turn.messages) if message.type == "human")
-        with turn.watched(question, on_progress), reporting(turn.changes):
+        with narrator.on_display(turn.user_id, question), reporting(turn.changes):
             command = await turn.decide(pauses, approve)
             return await turn.run_with_grace(question, command)
 
@@ -128,7 +128,7 @@ class _Turn:
     """One stretch of a conversation: from the user's word to the agent's answer or question."""
 
     def __init__(
-        self, agent: Agent, user: SessionToken | str, thread: str | None, on_step: OnStep | None, stream: bool
+        self, agent: Agent, user: SessionToken | str, thread: str | None, narrator: Narrator
     ) -> None:
         if not isinstance(agent, CompiledStateGraph):
             raise WorkshopError("That is not an agent. Make one with `agent = await build_…_agent(…)`.")
@@ -140,15 +140,12 @@ class _Turn:
             self._lent = _lent_checkpoints.setdefault(agent, scratch_checkpoints())
             agent = agent.copy({"checkpointer": self._lent})
         self._agent = agent
+        self._narrator = narrator
         self._thread = uuid4().hex if thread is None else thread
         self._thread_id = f"{self.user_id}/{self._thread}"
         self._config: RunnableConfig = {"configurable": {"thread_id": self._thread_id}}
-        self._on_step = on_step
-        self._on_progress: OnProgress | None = None
-        self._streams = stream
         self._recorder = Recorder()
-        self._told: set[object] = set()
-        self._has_streamed = False
+        self._answered_for_user: set[str] = set()
         self._all_settled = asyncio.Event()
         self._pauses: dict[str, Interrupt] = {}
         self._cut_short = False
@@ -172,25 +169,18 @@ class _Turn:
         finally:
             _being_resumed.discard(key)
 
-    @contextmanager
-    def watched(self, question: str, on_progress: OnProgress | None) -> Iterator[None]:
-        with listener_for(self.user_id, question, on_progress) as listener:
-            self._on_progress = listener
-            self._streams &= listener is not None
-            yield
-
     async def decide(self, pauses: Sequence[Interrupt], approve: bool) -> Command[Any]:
         """Note the user's answer, and return the graph's input.
 
         The listener hears first. If it keeps a record and cannot write to it, no change is made.
         """
         asked = self._last_reply()
-        self._told.add(asked.id)
+        self._narrator.skip_calls_of(asked)
         decided = with_decisions(asked, pending_calls(pauses), approve)
         self.messages = [decided if message is asked else message for message in self.messages]
         changes = changes_in(this_turn(self.messages))
         for change in changes:
-            await self._tell(Progress("change", change=change))
+            await self._narrator.tell_change(change)
         self.changes.update({change.id: change for change in changes})
         return Command(resume=resume_values(pauses, approve), update={"messages": [decided]})
 
@@ -226,7 +216,7 @@ class _Turn:
     async def _follow(self, start: Any) -> None:
         """Run the graph until it ends, pauses, or must be stopped."""
         modes: list[StreamMode] = (
-            ["values", "updates", "messages"] if self._streams else ["values", "updates"]
+            ["values", "updates", "messages"] if self._narrator.streams else ["values", "updates"]
         )
         # One checkpoint will do, unless a crash could make an approved call look as if it still waited.
         events = self._agent.astream(
@@ -256,8 +246,8 @@ class _Turn:
             return None
         if self._pauses:
             answered = [pause for pause in self._pauses.values() if is_approved(pause, self._last_reply())]
-            answered = [pause for pause in answered if pause.id not in self._told]
-            self._told.update(pause.id for pause in answered)
+            answered = [pause for pause in answered if pause.id not in self._answered_for_user]
+            self._answered_for_user.update(pause.id for pause in answered)
             return Command(resume=resume_values(answered, True)) if answered else None
         # A graph without our Guardrails ends at a call with broken arguments: tell the model, and go on.
         *earlier, reply = self.messages
@@ -267,7 +257,7 @@ class _Turn:
 
     async def _hear(self, mode: str, event: Any) -> None:
         if mode == "messages":
-            await self._tell_text(streamed_text(*event))
+            await self._narrator.tell_text(streamed_text(*event))
             return
         if mode == "values":
             self.messages = event.get("messages", self.messages)
@@ -276,7 +266,7 @@ class _Turn:
             # Of several calls at once, each result comes here before the state has them all.
             self.messages = [*self.messages, *_tool_results_in(event)]
         await self._settle(changes_in(this_turn(self.messages)) if self.changes else [])
-        await self._tell_steps()
+        await self._narrator.tell_steps(this_turn(self.messages))
 
     async def _settle(self, changes: list[Change]) -> None:
         """Record the changes whose outcome has just become known."""
@@ -284,7 +274,7 @@ class _Turn:
         settled = [change for change in changes if change.id in unknown and change.state != "approved"]
         self.changes.update({change.id: change for change in settled})
         for change in settled:
-            await self._tell(Progress("change", change=change))
+            await self._narrator.tell_change(change)
         if len(settled) == len(unknown):
             self._all_settled.set()
 
@@ -294,29 +284,6 @@ class _Turn:
         if len(unknown) == 1 and len(with_every_call_answered(self.messages)) == len(self.messages) + 1:
             await self._settle([unknown[0].failed("")])
 
-    async def _tell_steps(self) -> None:
-        if not (self._on_step or self._on_progress):
-            return
-        turn = this_turn(self.messages)
-        for step_id, step in steps_in(turn).items():
-            if step_id not in self._told:
-                self._told.add(step_id)
-                await notify(self._on_step, step)
-                await self._tell(Progress("step", step=step))
-        if turn and isinstance(turn[-1], AIMessage) and turn[-1].id not in self._told:
-            self._told.add(turn[-1].id)
-            for call in turn[-1].tool_calls:
-                self._has_streamed = False
-                await self._tell(Progress("call", call_text(call["name"], call["args"])))
-
-    async def _tell_text(self, text: str) -> None:
-        if text and self._streams:
-            self._has_streamed = True
-            await self._tell(Progress("text", text))
-
-    async def _tell(self, progress: Progress) -> None:
-        await notify(self._on_progress, progress)
-
     def _last_reply(self) -> AIMessage:
         replies = [message for message in self.messages if isinstance(message, AIMessage)]
         return replies[-1] if replies else AIMessage("")
@@ -324,8 +291,7 @@ class _Turn:
     async def _record(self, question: str) -> Run:
         pending = pending_calls(self._pauses.values())
         written, incomplete = ("", "") if pending or self._cut_short else self._written()
-        if not self._has_streamed:
-            await self._tell_text(written)
+        await self._narrator.tell_answer(written)
         said, data = self._said_and_data()
         prompts = [Source(prompt) for prompt in self._recorder.system_prompts]
         doubts = await asyncio.to_thread(check_figures, written, [*prompts, *data], said)

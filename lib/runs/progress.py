@@ -2,15 +2,15 @@
 
 import inspect
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from langchain_core.messages import AIMessageChunk
+from langchain_core.messages import AIMessage, AIMessageChunk, AnyMessage
 
-from lib.runs.approvals import Change
-from lib.runs.record import Step
+from lib.runs.approvals import Change, call_text
+from lib.runs.record import Step, steps_in
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Progress:
 
 
 OnProgress = Callable[[Progress], object]
+OnStep = Callable[[Step], object]
 OpenDisplay = Callable[[str, str], AbstractContextManager[OnProgress | None]]
 
 # Each thread has its own, so the agents that the stack serves never draw in a notebook.
@@ -53,6 +54,59 @@ def listener_for(
     if on_progress or not open_display:
         return nullcontext(on_progress)
     return open_display(user_id, question)
+
+
+class Narrator:
+    """Tells one run's listeners of each thing once."""
+
+    def __init__(self, on_step: OnStep | None, on_progress: OnProgress | None, stream: bool) -> None:
+        self._on_step = on_step
+        self._on_progress = on_progress
+        self._wants_text = stream
+        self._told: set[object] = set()
+        self._has_told_text = False
+
+    @property
+    def streams(self) -> bool:
+        """Whether anyone waits for the text. If not, the model is not asked to stream it."""
+        return self._wants_text and self._on_progress is not None
+
+    @contextmanager
+    def on_display(self, user_id: str, question: str) -> Iterator[None]:
+        with listener_for(user_id, question, self._on_progress) as listener:
+            self._on_progress = listener
+            yield
+
+    def skip_calls_of(self, reply: AIMessage) -> None:
+        self._told.add(reply.id)
+
+    async def tell_steps(self, turn: Sequence[AnyMessage]) -> None:
+        """Tell the tool results and the calls that are new in this turn's messages."""
+        if not (self._on_step or self._on_progress):
+            return
+        for step_id, step in steps_in(turn).items():
+            if step_id not in self._told:
+                self._told.add(step_id)
+                await notify(self._on_step, step)
+                await notify(self._on_progress, Progress("step", step=step))
+        if turn and isinstance(turn[-1], AIMessage) and turn[-1].id not in self._told:
+            self._told.add(turn[-1].id)
+            for call in turn[-1].tool_calls:
+                self._has_told_text = False
+                await notify(self._on_progress, Progress("call", call_text(call["name"], call["args"])))
+
+    async def tell_change(self, change: Change) -> None:
+        await notify(self._on_progress, Progress("change", change=change))
+
+    async def tell_text(self, text: str) -> None:
+        if text and self.streams:
+            self._has_told_text = True
+            await notify(self._on_progress, Progress("text", text))
+
+    async def tell_answer(self, text: str) -> None:
+        """Tell an answer that did not come in pieces, such as a script's."""
+        if not self._has_told_text:
+            await self.tell_text(text)
 
 
 async def notify(listener: Callable[[Any], object] | None, event: object) -> None:

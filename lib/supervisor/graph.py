@@ -87,7 +87,8 @@ async def discover(state: State, runtime: Runtime[Context]) -> dict[str, object]
     client, session = runtime.context.client, runtime.context.session
     began = time.time()
     granted, others = await asyncio.gather(client.cards(session), client.cards(session, granted=False))
-    earlier = [results for results in [*state.get("earlier", []), in_state(state, "completed")] if results]
+    results = [replace(part, answer=part.findings, report=None) for part in in_state(state, "completed")]
+    earlier = [*state.get("earlier", []), results] if results else state.get("earlier", [])
     messages = with_results(state)
     if messages and isinstance(messages[-1], ToolMessage):
         messages.append(AIMessage(PASSED_ON))  # Some endpoints refuse a user's message right after a tool's.

@@ -11,6 +11,10 @@ from lib.agent_builder import build_analytics_agent, build_inventory_agent
 from lib.errors import WorkshopError
 from lib.mcp_framework.tools import NOT_APPROVED, NOT_CHANGED, langchain_tools
 from lib.runs import PendingCall, ask, resume
+from lib.runs.checkpoints import LatestCheckpoints
+from lib.stack import INVENTORY
+from lib.state import Database
+from tests.support.agents import restocks
 from tests.support.model_server import Call, Reply, Slow, calls, failure, raw
 
 ORDER = calls("order", quantity=2)
@@ -160,3 +164,17 @@ async def test_a_yes_given_twice_at_once_makes_one_change(asked, shop):
     answer = await asked(ORDER, "Done.")
     run, again = await asyncio.gather(answer(True), answer(True), return_exceptions=True)
     assert (run.answer, type(again), shop.ordered) == ("Done.", WorkshopError, [2])
+
+
+async def test_one_approved_call_that_is_replayed_after_a_crash_is_one_change(stack, login, script):
+    script(calls("request_restock", product="LAP-AIR", quantity=5), "Ordered.")
+    admin, memory = login("admin_thiem"), LatestCheckpoints(Database())
+    connection = stack.connect(admin, INVENTORY)
+    agent = await build_inventory_agent(connection, stack.chat_model(), checkpointer=memory)
+    await ask(agent, "Restock.", admin, thread="first")
+    await memory.acopy_thread("admin_thiem/first", "admin_thiem/replayed")
+    for thread in "first", "replayed":
+        assert (await resume(agent, True, admin, thread=thread)).changes[0].state == "made"
+    with pytest.raises(WorkshopError, match=r"Nothing waits.*Order 5 units.* it was done"):
+        await resume(agent, True, admin, thread="first")
+    assert len(await restocks(stack, admin)) == 1

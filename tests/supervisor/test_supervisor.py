@@ -1,3 +1,4 @@
+import ast
 import asyncio
 import json
 import re
@@ -21,6 +22,7 @@ from lib.runs.guardrails import REMEMBERED_TURNS
 from lib.runs.record import BY_STAND_IN
 from lib.supervisor import DelegatedPart, Supervisor
 from lib.supervisor.plan import MAX_DELEGATIONS, MAX_PLANS, MOST_OFFERS, orders_ready
+from lib.workspace import Workspace
 from tests.support.agents import PATIENCE, RESTOCK, Gate, restocks, serve, until
 from tests.support.model_server import Call, Reply, Slow, calls, failure, raw
 from tests.support.scripts import run_script
@@ -47,7 +49,8 @@ def states(outcome):
     return {each.agent_id: each.state for each in outcome.delegations}
 
 
-async def test_an_agent_that_is_not_granted_is_not_advertised_under_its_tools_name(supervisor, login):
+async def test_an_agent_that_is_not_granted_is_not_advertised_under_its_tools_name(supervisor, login, model):
+    model.script = ["You could try `ungranted_writer_agent`."]
     answer = (await supervisor.ask(login("analyst_mai"), "Hello")).answer
     assert "writer_agent (not granted)" in answer
     assert "ungranted_" not in answer
@@ -546,3 +549,12 @@ def test_the_flow_script_runs():
     assert printed.count("-> writer_agent []: completed") == 2
     assert "viewer_nam is not granted any agent" in printed
     assert "-> inventory_agent ['request_restock']: completed" in printed
+
+
+async def test_the_manuals_examples_run(stack, capsys):
+    page = (Workspace.shipped().root / "docs" / "supervisor.md").read_text(encoding="utf-8")
+    program = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    await eval(compile(program, "supervisor.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), {"stack": stack})
+    printed = capsys.readouterr().out
+    assert "Do you approve “Order 50 units of Mekong Max Phone" in printed and "and it was done." in printed
+    assert "call list_products(" in printed and "I cannot" not in printed
