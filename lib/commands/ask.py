@@ -109,6 +109,7 @@ class _Terminal:
         self._is_mid_line = False
         self._changes: dict[str, str] = {}
         self._at_work: set[int | None] = set()
+        self._announced: set[int | None] = set()
         self._held_back: set[int | None] = set()
 
     def hear(self, progress: "Progress") -> None:
@@ -126,8 +127,12 @@ class _Terminal:
             self._hear_part(progress)
 
     def _hear_text(self, progress: "Progress") -> None:
-        """Text waits for the end if other parts are at work: it would mingle, or a writer may retell it."""
-        if self._at_work - {progress.part}:
+        """Write a piece of the answer, unless it must wait for the end.
+
+        It waits if other parts are at work, since a writer may retell it, and after a change, since the
+        record comes before whatever a model claims.
+        """
+        if self._changes or self._at_work - {progress.part}:
             self._held_back.add(progress.part)
         if progress.part not in self._held_back:
             print(plain(progress.text.replace("\r", "")), end="", flush=True)
@@ -135,8 +140,6 @@ class _Terminal:
             self._is_mid_line = not progress.text.endswith("\n")
 
     def _hear_change(self, progress: "Progress") -> None:
-        """The record comes before whatever the model then claims."""
-        self._held_back.add(progress.part)
         change = progress.change
         if change and self._changes.get(change.id) != str(change):
             self._changes[change.id] = str(change)
@@ -148,7 +151,8 @@ class _Terminal:
             self._at_work.add(progress.part)
         else:
             self._at_work.discard(progress.part)
-        if progress.state == "working":
+        if progress.state == "working" and progress.part not in self._announced:
+            self._announced.add(progress.part)
             self._written = ""
             self._note(f"Asking {progress.agent_id}: {progress.text}")
 

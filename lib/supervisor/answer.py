@@ -11,7 +11,7 @@ from langchain_core.language_models import BaseChatModel
 
 from lib.figures import Doubt, check_figures, figures_in
 from lib.models.chat import is_stand_in, model_label
-from lib.runs import BY_STAND_IN, EMPTY, Change
+from lib.runs import BY_STAND_IN, EMPTY, NO_DATA, Change
 from lib.runs.record import caveats_about
 from lib.supervisor.delegation import DelegatedPart, Missing
 from lib.supervisor.plan import State, in_state, replies_in, said_in, sources_in
@@ -80,18 +80,16 @@ def outcome_of(state: State, user_id: str, model: BaseChatModel, notes: list[str
     texts = [paragraph for part in parts if part.shown for paragraph in _paragraphs_of(part)]
     is_closing = own_words and not replies_in(state)[-1].tool_calls
     texts.insert(len(texts) if is_closing else 0, (own_words, own_doubts))
-    ending = [*map(str, missing), *(f"{part.agent_id} asks: {part.answer}" for part in waiting[:1])]
-    answer, doubts = _joined(
-        [
-            *((str(change), []) for change in changes if str(change) not in own_words),
-            *texts,
-            *((each, []) for each in ending),
-        ]
-    )
+    # A model may have copied a sentence of the record, and once is enough.
+    opening = [str(change) for change in changes if not any(str(change) in text for text, _ in texts)]
+    ending = [str(each) for each in missing] + [
+        f"{part.agent_id} asks: {part.answer}" for part in waiting[:1]
+    ]
+    answer, doubts = _joined([("\n\n".join(opening), []), *texts, ("\n\n".join(ending), [])])
 
-    caveats = [*notes, *(str(change) for change in changes if change.state != "made")]
+    caveats = notes + [str(change) for change in changes if change.state != "made"]
     for part in parts:
-        caveats += part.caveats if part.shown or part.missing else []
+        caveats += _caveats_of(part)
     caveats += caveats_about(own_doubts) if answer else [EMPTY]
     outcome = Outcome(
         user_id=user_id,
@@ -147,6 +145,14 @@ def _paragraphs_of(part: DelegatedPart) -> list[Paragraph]:
     """The agent's answer. An outside agent's is introduced, so that it cannot pass for our own words."""
     introduction = f"{part.agent_id}, an outside agent, says:" if part.is_outside else ""
     return [(introduction, []), (part.answer, part.doubts)]
+
+
+def _caveats_of(part: DelegatedPart) -> list[str]:
+    """The part's caveats, without those about a text that the user does not see."""
+    if part.shown or part.missing:
+        return part.caveats
+    about_its_text = [NO_DATA, *caveats_about(part.doubts)]
+    return [caveat for caveat in part.caveats if caveat not in about_its_text]
 
 
 def _missing(state: State) -> list[Missing]:

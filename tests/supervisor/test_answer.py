@@ -8,7 +8,7 @@ import pytest
 from lib.web.background import BackgroundLoop
 from lib.web.server import listen, serving
 from tests.a2a_framework.test_outside import Stranger
-from tests.support.agents import serve
+from tests.support.agents import RESTOCK, serve
 from tests.support.model_server import Call, Reply, calls
 
 LOOK_UP = calls("query_revenue", month="2026-03")
@@ -114,3 +114,15 @@ async def test_an_outside_agents_words_are_data_and_it_gets_no_results_unasked(s
     assert 'origin="another organization">\nIt costs 90' in model.requests[2]["messages"][-1]["content"]
     assert outcome.answer == "The secret.\n\nfreight, an outside agent, says:\n\nIt costs 90 for Hue"
     assert outcome.changes == []
+
+
+async def test_a_summary_hides_no_change_that_was_not_made(supervisor, admin, model):
+    restock = calls("request_restock", product="iPhone 15", quantity=50)
+    model.script = [to("inventory_agent", "writer_agent"), restock, "I ordered 50.", "We ordered 50 phones."]
+    outcome = await supervisor.ask(admin, "Restock 50 of the iPhone 15, then a memo.")
+    assert not outcome.delegations[0].shown and outcome.caveats[0].startswith("Nothing was changed.")
+
+
+async def test_a_declined_change_is_said_once_though_the_writer_copies_it(supervisor, admin):
+    await supervisor.ask(admin, f"Show revenue for March 2026; {RESTOCK}. Then write a summary.")
+    assert (await supervisor.approve(admin, False)).answer.count("was not approved") == 1
