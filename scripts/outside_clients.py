@@ -14,11 +14,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from outside_clients_services import check_services
-
 from lib.identity import lab_users
 from lib.settings import forget_settings
 from lib.stack import Stack
+from scripts.outside_clients_services import check_services
 
 SOURCE = Path(__file__).resolve().with_name("outside_clients_js")
 TOOLS = SOURCE.parents[1] / ".workshop" / "outside-clients"

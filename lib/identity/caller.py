@@ -106,7 +106,8 @@ def _carry_into_threads() -> None:
     Python copies context variables into a new task, but not into a new thread. Code that runs for no caller
     passes straight through.
     """
-    start, submit = threading.Thread.start, ThreadPoolExecutor.submit
+    start = threading.Thread.start
+    submit: Callable[..., Future[Any]] = ThreadPoolExecutor.submit
 
     @wraps(start)
     def start_marked(thread: threading.Thread) -> None:

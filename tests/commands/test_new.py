@@ -5,9 +5,9 @@ import sys
 import tomllib
 
 import pytest
-from lib.commands.new import new
 from packaging.requirements import Requirement
 
+from lib.commands.editions import new
 from lib.errors import WorkshopError
 from lib.workspace import Workspace
 from tests.support.commands import run

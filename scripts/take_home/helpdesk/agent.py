@@ -15,7 +15,7 @@ from a2a.server.events import EventQueue
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
-from a2a.types import AgentCard
+from a2a.types import AgentCard, Part
 from google.protobuf.json_format import ParseDict
 from langchain.agents import create_agent
 from langchain_core.runnables import RunnableConfig
@@ -101,26 +101,22 @@ class HelpdeskAgent(AgentExecutor):
         updater = TaskUpdater(event_queue, task.id, task.context_id)
         await updater.start_work()
 
-        # Every ending begins with what was really changed, whatever the model says.
         changes: list[str] = []
-        finish = updater.failed
         try:
             outcome = await self._run(context, task.id, changes)
-            finish = updater.complete
-        except IssuerError as refusal:
-            outcome = str(refusal)
-        except Exception:
-            # The SDK would send the exception's text to the caller, and that can hold anything.
+        except Exception as error:
+            # The SDK would send any exception's text to the caller, and that can hold anything.
             logger.exception("Task %s failed.", task.id)
-            outcome = "The agent failed. Its log says why."
-
-        if isinstance(outcome, Interrupt):
-            text = "\n".join([*changes, outcome.value])
-            parts = [new_text_part(text), new_data_part({"question": outcome.id})]
-            await updater.requires_input(updater.new_agent_message(parts))
+            reason = str(error) if isinstance(error, IssuerError) else "The agent failed. Its log says why."
+            await updater.failed(updater.new_agent_message([report(changes, reason)]))
         else:
-            await self._checkpoints.adelete_thread(task.id)
-            await finish(updater.new_agent_message([new_text_part("\n".join([*changes, outcome]))]))
+            if isinstance(outcome, Interrupt):
+                parts = [report(changes, outcome.value), new_data_part({"question": outcome.id})]
+                await updater.requires_input(updater.new_agent_message(parts))
+                return
+            await updater.add_artifact([report(changes, outcome)])
+            await updater.complete()
+        await self._checkpoints.adelete_thread(task.id)
 
     async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
         assert context.task_id and context.context_id
@@ -146,6 +142,11 @@ class HelpdeskAgent(AgentExecutor):
                 step = Command(resume=answers)
             result = await graph.ainvoke(step, config)
         return result["__interrupt__"][0] if "__interrupt__" in result else str(result["messages"][-1].text)
+
+
+def report(changes: list[str], text: str) -> Part:
+    """Begin a reply with what was really changed, whatever the model says."""
+    return new_text_part("\n".join([*changes, text]))
 
 
 def answers_in(context: RequestContext, waiting: tuple[Interrupt, ...]) -> dict[str, bool]:

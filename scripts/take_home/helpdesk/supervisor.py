@@ -11,7 +11,14 @@ from typing import Any
 
 import httpx2
 from a2a.client import A2ACardResolver, ClientCallContext, ClientConfig, ClientFactory
-from a2a.helpers import get_data_parts, get_message_text, new_data_part, new_message, new_text_part
+from a2a.helpers import (
+    get_artifact_text,
+    get_data_parts,
+    get_message_text,
+    new_data_part,
+    new_message,
+    new_text_part,
+)
 from a2a.types import AgentCard, Part, Role, SendMessageRequest, Task, TaskState
 from a2a.utils.errors import A2AError
 from langchain.messages import AIMessage, ToolCall, ToolMessage
@@ -96,6 +103,8 @@ def build_graph(settings: Settings, agents: Agents) -> CompiledStateGraph[State]
         except (A2AError, httpx2.HTTPError) as error:
             doubt = " If you approved a change, check whether it was made." if task_id else ""
             return answered(state, f"No answer from {name} ({error}).{doubt}")
+        if task.status.state == TaskState.TASK_STATE_COMPLETED:
+            return answered(state, "\n".join(map(get_artifact_text, task.artifacts)))
         text = get_message_text(task.status.message)
         if task.status.state != TaskState.TASK_STATE_INPUT_REQUIRED:
             return answered(state, text)
