@@ -2,6 +2,7 @@ import ast
 import asyncio
 import json
 import re
+import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from a2a.server.agent_execution import AgentExecutor
 from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.language_models import GenericFakeChatModel
+from starlette.responses import Response
 
 import lib.supervisor
 from lib.a2a_framework.executor import Rejected
@@ -558,3 +560,21 @@ async def test_the_manuals_examples_run(stack, capsys):
     printed = capsys.readouterr().out
     assert "Do you approve “Order 50 units of Mekong Max Phone" in printed and "and it was done." in printed
     assert "call list_products(" in printed and "I cannot" not in printed
+
+
+@pytest.mark.parametrize("plan", [[], [parts(False, analytics_agent="Go.")]], ids=["its own", "an agent's"])
+async def test_a_cancel_hangs_up_on_the_model(supervisor, duc, model, plan):
+    called, hung_up = threading.Event(), threading.Event()
+
+    class Silence(Response):
+        async def __call__(self, scope, receive, send):
+            called.set()
+            if (await receive())["type"] == "http.disconnect":
+                hung_up.set()
+
+    model.script = [*plan, Silence()]
+    asking = asyncio.create_task(supervisor.ask(duc, "Go."))
+    await until(called.is_set)
+    asking.cancel()
+    await asyncio.gather(asking, return_exceptions=True)
+    assert await asyncio.to_thread(hung_up.wait, PATIENCE)
