@@ -11,7 +11,7 @@ from lib.console import use_utf8
 from lib.settings import forget_settings
 
 GROUPS = [
-    *("machine", "tools", "gateway", "delegation", "parallel", "startup", "tracing"),
+    *("machine", "tools", "gateway", "delegation", "parallel", "supervisor", "startup", "tracing"),
     *("load", "events", "skills", "labs", "grading", "sweep", "commands"),
 ]
 PAGES = [ROOT / "docs" / name for name in ("speed.md", "instructors.md", "figures.md")]
