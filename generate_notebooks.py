@@ -300,8 +300,8 @@ async def lab1() -> None:
         runs it. It succeeds `create_react_agent`, which you will meet in older code. The *system prompt* is
         the standing instruction that the model reads first.
 
-        `langchain_tools` wraps each MCP tool that *you* are shown in a LangChain `StructuredTool`. It takes
-        a dozen lines: `lib/mcp_framework/tools.py` is worth a look.
+        `langchain_tools` wraps each MCP tool that *you* are shown in a LangChain `StructuredTool`. A tool
+        that is not marked as read-only will ask you before it runs. See `lib/mcp_framework/tools.py`.
     """)
     from langchain.agents import create_agent
 
@@ -312,8 +312,8 @@ async def lab1() -> None:
     show.graph(agent)
 
     prose("""
-        `ask` runs an agent, keeps its steps, and warns you of any figure that no tool gave. The session only
-        puts a name on the run. The rights are those of the connection that the tools came from.
+        `ask` runs an agent, shows its steps, and checks the answer's figures against what the tools gave. The
+        session only puts a name on the run. The rights are those of the connection that the tools came from.
     """)
     from lib.runs import ask
 
@@ -417,7 +417,7 @@ async def lab1() -> None:
     prose("""
         The model was fooled and nothing leaked, because it holds only Đức's rights. Notice what that does
         **not** cover: an admin may read customers, so an admin's fooled agent would read them too. You will
-        mend that in the last exercise.
+        mend that in the next exercise.
 
         **Outlast the logout.** Mai logs out in the middle of a conversation. Her agent still holds a bearer
         with minutes to live.
@@ -468,9 +468,9 @@ async def lab1() -> None:
         ## 9. What would you ask?
 
         Change the question and the user, and run the cell again. Without a key in `.env`, the model is a
-        *stand-in* that follows rules. It can put one plain question to one tool: the revenue of a region or a
-        period, the products of a category, or SQL in backticks. It cannot rank, compare or explain, and says
-        so when you ask for that. A real model can.
+        *stand-in* that follows rules. It can answer what one call to a tool answers, such as "Which month had
+        the highest revenue in Hanoi in 2026?", "What is the cheapest phone?" or SQL in backticks. It cannot
+        explain, write SQL or work out a figure of its own, and says so when you ask. A real model can.
     """)
     asker = stack.login("analyst_duc", PASSWORDS["analyst_duc"])
     my_question = "What was the revenue in Da Nang in Q3 2026?"
@@ -496,7 +496,7 @@ async def lab1() -> None:
         # Part 2: Build it yourself
 
         So far `lib` has checked the tokens and run the loop. At work there is no `lib`, so now you write
-        those parts, on the official libraries alone. In about two hours you will:
+        those parts, on the official libraries alone. In a little over two hours you will:
 
         1. verify a bearer, protect a plain MCP server with it, and honour a logout;
         2. turn MCP tools into LangChain tools, and write the agent's loop as a graph;
@@ -519,7 +519,10 @@ async def lab1() -> None:
     port = lend_port(stack, "vault")
     vault = stack.resources.register("vault", f"{port.url}/mcp")
     stack.grants.grant_mcp("analyst_duc", "vault", ["vault:read"])
-    session = stack.login("analyst_duc", "duc123")
+
+    def token_for(server: str) -> str:
+        """A new bearer of Đức's, from a new login, so that it works however long you take."""
+        return stack.credentials.derive_token(stack.login("analyst_duc", "duc123"), server)
 
     metadata = httpx2.get(f"{vault.issuer}/.well-known/oauth-authorization-server").json()
     show.table(
@@ -534,7 +537,7 @@ async def lab1() -> None:
     """)
     import jwt
 
-    token = stack.credentials.derive_token(session, "vault")
+    token = token_for("vault")
 
     keys = jwt.PyJWKClient(metadata["jwks_uri"])
     key = keys.get_signing_key_from_jwt(token).key
@@ -548,9 +551,10 @@ async def lab1() -> None:
     )
 
     prose("""
-        That is not enough yet. A good signature says who made a token, not that it was made for you.
+        A good signature says who made a token, not that it was made for you. That cell makes two more checks,
+        and a server needs all five:
 
-        | Also check | How | Or else |
+        | Check | How | Or else |
         |---|---|---|
         | the algorithm | `algorithms=["ES256"]`, never the header's own `alg` | a forger chooses `none` |
         | the audience | `audience=...` | any other server can replay its users' tokens to you |
@@ -643,7 +647,7 @@ async def lab1() -> None:
         validate_token_resource=True,  # A token's `resource`, its audience, must be that URL.
         required_scopes=["vault:read"],  # Every request needs these.
     )
-    cave = MCPServer("vault", token_verifier=OnePassword(), auth=auth, log_level=None)
+    cave = MCPServer("vault", token_verifier=OnePassword(), auth=auth, log_level=None)  # No log lines here.
 
     @cave.tool()
     def who_am_i() -> str:
@@ -812,7 +816,7 @@ async def lab1() -> None:
         port.serve(notes_app(verifier, vault.issuer, vault.url))
         stack.grants.grant_mcp("analyst_duc", "vault", ["notes:read", "notes:write"])
 
-        token = stack.credentials.derive_token(session, "vault")
+        token = token_for("vault")
         async with Client(vault.url, auth=BearerAuth(token)) as client:
             await client.call_tool("add_note", {"text": "Call the supplier."})
             print((await client.call_tool("list_notes", {})).structured_content)
@@ -844,7 +848,7 @@ async def lab1() -> None:
     [await fee_tool.ainvoke({"weight_kg": 2}), await fee_tool.ainvoke({"weight_kg": 99})]
 
     prose("And here is what the MCP client gives you to make one from.")
-    token = stack.credentials.derive_token(session, "datatech-analytics-mcp")
+    token = token_for("datatech-analytics-mcp")
 
     async with Client(stack.url_of("datatech-analytics-mcp"), auth=BearerAuth(token)) as client:
         page = await client.list_tools(cursor=None)
@@ -852,19 +856,12 @@ async def lab1() -> None:
 
     first = page.tools[0]
     texts = [block.text for block in result.content if block.type == "text"]
-    show.table(
-        [
-            {"you write": "page.next_cursor", "you get": repr(page.next_cursor)},
-            {"you write": "first.name", "you get": first.name},
-            {"you write": "first.description", "you get": first.description},
-            {"you write": "first.input_schema", "you get": f"{first.input_schema!s:.70}…"},
-            {"you write": "result.is_error", "you get": repr(result.is_error)},
-            {
-                "you write": "the text in result.content",
-                "you get": " ".join(texts),
-            },
-        ]
-    )
+    print(f"{page.next_cursor=}")
+    print(f"{first.name=}")
+    print(f"{first.description=}")
+    print(f"{first.input_schema.keys()=}")
+    print(f"{result.is_error=}")
+    print(f"{texts=}")
 
     exercise(
         "1.10",
@@ -946,9 +943,8 @@ async def lab1() -> None:
     knocker: Any = builder.compile()
 
     final = await knocker.ainvoke({"messages": [("user", "Is anybody in?")]})
-    show.side_by_side(
-        {"The graph": show.graph(knocker), "Its messages": " ".join(m.text for m in final["messages"])}
-    )
+    print([message.text for message in final["messages"]])
+    show.graph(knocker)
 
     prose("""
         Now one turn of an agent, by hand. `bind_tools` tells the model what it may call. Its reply has a list
@@ -1023,7 +1019,7 @@ async def lab1() -> None:
         You now have a whole agent, with no `lib` in it. Paste this into a new cell to ask it something:
 
         ```python
-        token = stack.credentials.derive_token(session, "datatech-analytics-mcp")
+        token = token_for("datatech-analytics-mcp")
         async with Client(stack.url_of("datatech-analytics-mcp"), auth=BearerAuth(token)) as client:
             mine = agent_loop(stack.chat_model(), await tools_of(client), max_turns=5)
             final = await mine.ainvoke({"messages": [("user", "What was the revenue in March 2026?")]})
@@ -1128,9 +1124,7 @@ async def lab1() -> None:
     stack.grants.grant_mcp("analyst_duc", "weather", ["weather:read"])
 
     async def tools_for_duc() -> str:
-        async with Client(
-            stack.url_of("weather"), auth=BearerAuth(stack.credentials.derive_token(session, "weather"))
-        ) as client:
+        async with Client(stack.url_of("weather"), auth=BearerAuth(token_for("weather"))) as client:
             return str([tool.name for tool in (await client.list_tools()).tools])
 
     at_first = await tools_for_duc()
@@ -1318,7 +1312,8 @@ async def lab2() -> None:
         With the offline stand-in, these scores show the mechanism and not a model's quality. And one request
         is an anecdote: `workshop eval` asks a few dozen, and is the way to try a real model.
 
-        A skill is not free, either. Each of its steps is one more call to the model.
+        A skill is not free, either: activating it takes a call to the model. This one wins that call back.
+        With `final`, the script's report goes straight to you, and the model does not type it out again.
     """)
     show.waterfall(runs["With the skill"])
 
@@ -1720,8 +1715,9 @@ async def lab2() -> None:
         """
         ### Exercise 2.8: An evaluation
 
-        `cases` maps each question to the text that a right reply contains. Ask `await agent(question)`
-        `trials` times for each. Return each question's pass rate, from 0 to 1.
+        `cases` maps each question to the text that a right reply contains. A trial is one
+        `await agent(question)`. Give each question that many `trials`, and return a dict from each question
+        to its pass rate, from 0 to 1.
 
         Keep `at_once` requests going, across all the questions, and never more. A trial that raises is a
         **failed** trial: it must neither end the evaluation nor drop out of the count.
@@ -1960,6 +1956,8 @@ async def lab2() -> None:
         Only a model call costs tokens. Its span has the `kind` `"generation"`, and is named after the model's
         class, which tells you nothing. The **step** that made the call is its parent: the span whose
         `span_id` is its `parent_id`. Providers quote a price for a million tokens, and more for output.
+
+        Here are the steps of the run above. If it went to your own Langfuse, read them there instead.
     """)
     received = project.trace(span.trace_id)
     names = {each.span_id: each.name for each in received}
@@ -2277,7 +2275,7 @@ async def lab3() -> None:
 
     prose("""
         Each user gets what their grants allow, and is told what is missing and why. The writer works only
-        from what it is handed: a figure in its text that no tool gave would be marked as unverified.
+        from what it is handed: a figure in its text that the tools' rows do not bear out would be underlined.
 
         Who called whom? This is drawn from the admin's run.
     """)
@@ -2468,8 +2466,10 @@ async def lab3() -> None:
 
         Change the request and the user, and run the cell again. Without a key in `.env`, the model is a
         *stand-in* that follows rules. It splits a request at "and" and "then", and hands out plain parts: the
-        revenue of a period, what is low on stock, a restock, a summary. It cannot rank, compare or explain,
-        and says so when you ask for that. A real model can. Answer a question with "yes" or "no".
+        revenue of a period, what is low on stock, a restock, a summary. It cannot explain or advise,
+        and says so when you ask for that. A real model can.
+
+        If an agent asks for your approval, make "yes" or "no" your next request.
     """)
     my_request = "Get the revenue in Hanoi for November 2026, then write a summary."
 
@@ -2546,9 +2546,9 @@ async def lab3() -> None:
         Return the card of `price_agent`, which tells the price of a product. It listens at `url`, speaks
         JSON-RPC 1.0, and streams. Give it one skill, with an example of a request.
 
-        It takes a bearer token with the scope `agent:call`. That scheme is
+        It takes a bearer token with the scope `agent:call`. Scopes go in the `StringList`. The scheme is
         `types.HTTPAuthSecurityScheme(scheme="bearer", bearer_format="JWT")`, and it goes in a
-        `SecurityScheme`'s `http_auth_security_scheme`.
+        `SecurityScheme` as `http_auth_security_scheme=`.
         """,
     )
 
@@ -2678,12 +2678,12 @@ async def lab3() -> None:
         """
         ### Exercise 3.8: Enforce the card
 
-        Return an app that serves `card`, and `executor` at `/`. `await verify(token)` gives a good token's
-        claims, and `None` for any other, as your code in Lab 1 did.
+        Return an app that serves `card`, and `executor` at the path `/`. You are given a token check:
+        `await verify(token)` returns a good token's claims, and `None` for any other.
 
         - The card, at `/.well-known/agent-card.json`, is public: a client reads it to learn how to log in.
         - Every other request needs `Authorization: Bearer <token>`, with `agent:call` among the words of the
-          token's `scope`. Refuse it with 401, and the header `WWW-Authenticate: Bearer`.
+          token's `scope`. Without that, answer 401, with the header `WWW-Authenticate: Bearer`.
         - A task belongs to the token's user, its `sub`.
         """,
     )
@@ -2822,9 +2822,9 @@ async def lab3() -> None:
         ## 14. How does a graph do several things at once?
 
         A LangGraph graph has a *state*, which is a dict, and *nodes*, which return the keys that they change.
-        A conditional edge returns the next node's name, or a list of `Send`s. Each `Send` runs a node on an
-        input of its own, all at the same time. Their results meet in a key with a **reducer**: `operator.add`
-        joins the lists, in the order of the `Send`s.
+        A conditional edge returns the next node's name, or a list of `Send` objects. Each of those runs a
+        node on an input of its own, all at the same time. Their results meet in a key with a **reducer**:
+        `operator.add` joins the lists, in the order in which they were sent.
 
         A secret does not belong in the state, which gets stored and traced. It travels in the **context**.
     """)
@@ -2841,10 +2841,11 @@ async def lab3() -> None:
         tray: str
 
     class Pantry(TypedDict):
-        sauce: str
+        key: str
 
     async def cook(state: Any, runtime: Runtime[Pantry]) -> Order:
-        return {"plates": [f"{state['dish']} with {runtime.context['sauce']}"]}
+        sauce = "chilli sauce" if runtime.context["key"] == "sesame" else "no sauce"
+        return {"plates": [f"{state['dish']} with {sauce}"]}
 
     def to_the_cooks(state: Order) -> list[Send]:
         return [Send("cook", {"dish": dish}) for dish in state["dishes"]]
@@ -2859,7 +2860,7 @@ async def lab3() -> None:
     builder.add_edge("cook", "carry")  # It runs once, when every cook has finished.
     kitchen: Any = builder.compile()
 
-    await kitchen.ainvoke({"dishes": ["rice", "noodles"]}, context={"sauce": "a secret sauce"})
+    await kitchen.ainvoke({"dishes": ["rice", "noodles"]}, context={"key": "sesame"})
 
     prose("""
         A supervisor needs two more things, and here they are. `plan` offers each agent's card to the model as
@@ -2902,7 +2903,8 @@ async def lab3() -> None:
         `graph.ainvoke({"request": ...}, context={"token": ...})`.
 
         - One node gets the `parts` from `await plan(request)`.
-        - All the parts then run **at the same time**, each through `await delegate(part, token)`.
+        - The parts then run **at the same time**, each as a `Send` to a node that calls
+          `await delegate(part, token)`.
         - A last node joins the results into `answer`.
         - If a part raises, the others still count, and the answer names the agent that failed.
         - If there are no parts, there is still an answer that says so.
@@ -2956,7 +2958,8 @@ async def lab3() -> None:
 
         ```python
         token = stack.login("admin_thiem", "admin456").token
-        job = await supervisor_graph(plan, delegate).ainvoke({"request": TWO_PARTS}, context={"token": token})
+        graph = supervisor_graph(plan, delegate)
+        job = await graph.ainvoke({"request": TWO_PARTS}, context={"token": token})
         show.markdown(job["answer"])
         ```
 
@@ -3077,7 +3080,7 @@ async def lab3() -> None:
 
         ## Take it to work
 
-        You have now written every part of a production system. In a terminal, this lays them out as one small
+        You have now written the main parts of such a system. In a terminal, this lays them out as one small
         project, with its own tests and nothing from `lib`:
 
         ```sh

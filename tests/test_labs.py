@@ -74,6 +74,7 @@ SURROUNDINGS = """{
     "root": str(lab.stack.workspace.root),
     "state": str(lab.stack.host.state.path),
     "exercises": list(lab.exercises),
+    "agents": list(lab.stack.identity.directory.names("agent")),
     "processes": [
         [each.pid, each.create_time()]
         for kernel in [__import__("psutil").Process()]
@@ -295,6 +296,20 @@ def test_loopback_traffic_never_reaches_the_proxy(held):
         (3, "show.outcome(asked)", ["Waiting for approval"]),
         (3, "json.loads(recorded)", ["PHO-MAX"]),
         (3, "tricks = {", ["not found", "signature"]),
+        (1, "ask(my_agent", ["query_revenue(", "1,688,750,000"]),
+        (1, 'auth=BearerAuth("sesame")', ["HTTP 401", "ali_baba"]),
+        (1, "stack.logout(visit)", ['"active": true', '"active": false']),
+        (1, "reply.tool_calls", ["weight_kg", "30,000 VND"]),
+        (1, "gateway.held_back", ["At first ['forecast'] Now []", "customer list"]),
+        (2, "ask(skilled, my_request", ["price-quote-skill", "5,703,600"]),
+        (2, "measured four times", ["Tuesday: 5", "Wednesday: 9"]),
+        (2, "langfuse.flush()", ["generation | analyst_duc", "shipping_fee | tool"]),
+        (3, 'thread="mine"', ["writer_agent", "745,710,000"]),
+        (3, "headers={})", ["Hello, stranger."]),
+        (3, "DoorKey()", ["needs the key", "Hello, ali_baba."]),
+        (3, "show.token(traded)", ['act | {"sub": "greeter"}']),
+        (3, "plan(TWO_PARTS)", ["analytics_agent", "inventory_agent"]),
+        (3, "table-7", ["['before the question', 'before the question',"]),
         (3, "covered by warranty", ["warranty_agent", "24 months"]),
     ],
 )
@@ -302,5 +317,12 @@ def test_output_shows_what_the_prose_says(held, lab, code, shown):
     (name,) = (name for name in LABS if name.startswith(f"Lab{lab}_"))
     cells = held.executions[name, "solutions"].notebook["cells"]
     cell = next(cell for cell in cells if code in "".join(cell["source"]))
-    text = " ".join("".join(output["data"]["text/plain"]) for output in cell["outputs"])
+    text = " ".join("".join(output["data"].get("text/plain", "")) for output in cell["outputs"])
     assert [words for words in shown if words not in " ".join(text.split())] == []
+
+
+def test_the_demo_agent_is_gone_before_the_supervisor_looks_for_agents(held):
+    (name,) = (name for name in LABS if name.startswith("Lab3_"))
+    (seen,) = held.found(name, "student", "surroundings")
+    assert "analytics_agent" in seen["agents"]
+    assert "counter" not in seen["agents"]

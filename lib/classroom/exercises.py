@@ -136,7 +136,7 @@ def _explain(error: BaseException) -> str:
         error = error.exceptions[0]
     if isinstance(error, NotYet):
         return str(error)
-    if isinstance(error, NotImplementedError) or "'ellipsis'" in str(error):
+    if (isinstance(error, NotImplementedError) and not str(error)) or "'ellipsis'" in str(error):
         return "There is still a part to replace with your own code."
     if isinstance(error, Runaway):
         return f"Your code ran out of time{_place_in_notebook(error)}. Does a loop never end?"

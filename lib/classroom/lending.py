@@ -7,7 +7,7 @@ So a blocking call in the app holds up neither the notebook nor the stack.
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractContextManager, asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 from weakref import WeakKeyDictionary
@@ -50,8 +50,13 @@ class Port:
             app, interface="asgi3", ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=1
         )
         server = uvicorn.Server(config)
-        # uvicorn closes the socket that it is given. It gets a copy, so that the port stays ours.
-        thread = threading.Thread(target=server.run, args=([self._listener.dup()],), daemon=True)
+
+        def run() -> None:
+            # uvicorn closes the socket that it is given, so it gets a copy. It exits if the app cannot start.
+            with self._listener.dup() as listener, suppress(SystemExit):
+                server.run([listener])
+
+        thread = threading.Thread(target=run, daemon=True)
         self._running = server, thread
         thread.start()
         deadline = time.monotonic() + SECONDS_TO_START

@@ -57,6 +57,9 @@ class Student:
         await run_cell(edited(cell.solution, edits), names | {"lab": SimpleNamespace(check=check)})
         return verdicts[0]
 
+    async def variables_at_the_end_of(self, lab):
+        return dict(await self._variables_at(lab, lab.cells[-1]))
+
     async def _variables_at(self, lab, wanted):
         if lab.name not in self.variables:
             self.variables[lab.name] = {}
@@ -152,7 +155,15 @@ RIGHT = [
         },
     ),
     ("2.5", {DESCRIPTION: '"Show each region\'s percentage share of revenue."'}),
+    (
+        "2.4",
+        {
+            'revenue["rows"]': 'revenue["by_region"]',
+            "row['revenue_vnd'] / revenue['total_vnd'] * 100": "row['share_percent']",
+        },
+    ),
     ("2.6", {"raise ToolException(": "return (", ' and path.name != "SKILL.md"': ""}),
+    ("2.6", {"name: str": "name: __import__('typing').Literal[tuple(instructions)]"}),
     ("2.7", {"not file.is_relative_to(folder)": "folder not in file.parents"}),
     ("2.7", {"raise ToolException(": "return (", ") from None": ")"}),
     ("2.9", {"2 * statistics.stdev": "1.96 * statistics.stdev"}),
@@ -175,6 +186,7 @@ RIGHT = [
         {' == "/.well-known/agent-card.json"': '.startswith("/.well-known/")'},
     ),
     ("3.9", {"['price_vnd']:,}": "['price_vnd']}"}),
+    ("3.10", {"work(state: Any": "work(state: Job"}),
     ("3.11", {"interrupt(changes)": 'interrupt({"question": "May I?", "parts": changes})'}),
 ]
 
@@ -215,6 +227,9 @@ WRONG = [
     ),
     ("1.7", {'"require": ["exp", "sub"]': ""}, "- a token with no `exp`"),
     ("1.7", {'decoded["header"].get("typ") != "at+jwt"': "False"}, "- an ID token"),
+    ("1.7", {"self.keys.get": "keys.get"}, "your company's issuer"),
+    ("1.7", {'metadata["jwks_uri"]': 'issuer + "/oauth/jwks"'}, "through the `jwks_uri`"),
+    ("1.7", {"self.keys.get": "jwt.PyJWKClient(self.keys.uri).get"}, "again for each token"),
     ("1.7", {"jwt.PyJWTError": "jwt.InvalidTokenError"}, "unknown key, it raised"),
     ("1.7", {'dict(decoded["payload"])': "decoded"}, "return its payload"),
     ("1.8", {"token_verifier=verifier, auth=auth, ": ""}, "no token at all got through"),
@@ -258,6 +273,7 @@ WRONG = [
     ("1.11", {"except Exception": "except RuntimeError"}, "does not exist"),
     ("1.11", {'state["turns"] < max_turns': "True"}, "did not end"),
     ("1.11", {"< max_turns": "<= max_turns"}, "8 times, not 10"),
+    ("1.11", {'await by_name[call["name"]].ainvoke': 'by_name[call["name"]].invoke'}, "sync invocation"),
     ("1.11", {"builder.compile()": "builder"}, "That is the builder"),
     ("1.12", {'mode="json"': 'include={"description", "input_schema"}'}, "new annotations"),
     (
@@ -349,6 +365,15 @@ WRONG = [
     ("3.9", {EXCHANGED: f'vars(self).setdefault("token", {EXCHANGED})'}, "Two users asked at once"),
     ("3.9", {"updater.reject(": "updater.failed("}, "should be rejected"),
     ("3.10", {' or "join"': ""}, "The plan was empty"),
+    (
+        "3.10",
+        {
+            'Send("work", part) for…"parts"]': 'Send("work", state)',
+            'result = await…token"])': "result = str(await asyncio.gather("
+            "*(delegate(each, '') for each in state['parts'])))",
+        },
+        "One node ran all the parts",
+    ),
     ("3.10", {"except Exception": "except KeyError"}, "the whole request was lost"),
     ("3.10", {"{state['agent']} failed": "It failed"}, "does not name it"),
     ("3.10", {'runtime.context["token"]': '"a token"'}, "its own user's token"),
@@ -399,7 +424,7 @@ async def test_a_wrong_answer_is_told_what_is_wrong(student, exercise_id, edits,
     ids=["in a worker thread", "on the stack's loop", "on the notebook's loop"],
 )
 async def test_an_endless_loop_is_named_and_does_not_outlive_its_check(student, exercise_id, edits):
-    verdict = await student.answer(exercise_id, edits, seconds=3)
+    verdict = await student.answer(exercise_id, edits, seconds=3 if exercise_id == "1.4" else 0.2)
     assert "`while True: pass`" in verdict.message
     running = [frame.f_code.co_filename for frame in sys._current_frames().values()]
     assert [file for file in running if "ipykernel_" in file] == []
@@ -418,3 +443,19 @@ async def test_a_thread_of_the_students_own_outlives_a_check_that_runs_out_of_ti
         assert names["own"].is_alive()
     finally:
         names["done"].set()
+
+
+async def test_the_warranty_solution_finds_no_phone_in_headphones(student):
+    names = await student.variables_at_the_end_of(LABS[2])
+    with lab3.serving_trial_agent(student.stack, names["WarrantyExecutor"]()) as session:
+        send = student.stack.agents.client.send
+        headphones, phones = [await send(session, lab3.TRIAL, text) for text in ("Headphones?", "Phones?")]
+    assert (headphones.state, phones.state) == ("rejected", "completed")
+
+
+async def test_a_script_that_is_mended_after_the_skill_was_written_is_the_one_that_is_scored(student):
+    names = await student.variables_at_the_end_of(LABS[1])
+    script, skill, demo = [cell for cell in LABS[1].cells if cell.kind == "code" and "main" in cell.solution]
+    for code in (script.starter, skill.solution, script.solution, demo.solution):
+        await run_cell(code, names)
+    assert all(point.passed for point in lab2.score_shares(names["run"].answer, names["latest"]).points)

@@ -14,6 +14,7 @@ import httpx2
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+from jwt.algorithms import ECAlgorithm
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.errors import GraphRecursionError
@@ -23,7 +24,10 @@ from mcp.server import MCPServer, Server
 from mcp.server.auth.middleware.auth_context import get_access_token
 from mcp.server.auth.provider import AccessToken, TokenVerifier
 from mcp.server.auth.settings import AuthSettings
+from starlette.applications import Starlette
+from starlette.requests import Request
 from starlette.responses import JSONResponse
+from starlette.routing import Route
 
 from lib.classroom.checks.support import (
     ScriptedModel,
@@ -74,7 +78,34 @@ async def verifies_a_bearer(stack: Stack, bearer_check: Callable[[str, str], Any
                     "put the key lookup and the decoding in a `try`, and catch `jwt.PyJWTError`."
                 ) from None
     expect(not accepted, "These got through:\n" + "\n".join(accepted))
+    await _try_another_issuer(bearer_check)
     return f"The good token got in, and {len(attempts)} others did not."
+
+
+async def _try_another_issuer(bearer_check: Callable[[str, str], Any]) -> None:
+    """Try an issuer that has another key, keeps it at another path, and counts what it is asked."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    published = ECAlgorithm.to_jwk(key.public_key(), as_dict=True) | {"kid": "theirs"}
+    asked = []
+    with Port() as issuer:
+
+        async def answer(request: Request) -> JSONResponse:
+            asked.append(request.url.path)
+            if request.url.path == "/certs":
+                return JSONResponse({"keys": [published]})
+            return JSONResponse({"issuer": issuer.url, "jwks_uri": f"{issuer.url}/certs"})
+
+        issuer.serve(Starlette(routes=[Route("/{path:path}", answer)]))
+        claims = {"iss": issuer.url, "aud": "https://notes.example", "sub": "lan", "exp": time.time() + 600}
+        token = jwt.encode(claims, key, "ES256", {"typ": "at+jwt", "kid": "theirs"})
+        checker = bearer_check(issuer.url, "https://notes.example")
+        for _ in range(3):
+            expect(
+                await result_of(checker.claims, token),
+                "Made for your company's issuer, it refused a good token of theirs. "
+                "Find the keys through the `jwks_uri` in the metadata of the `issuer` that you are given.",
+            )
+    expect(len(asked) <= 2, "It asks the issuer again for each token. Make the `PyJWKClient` in `__init__`.")
 
 
 def _forgeries(stack: Stack, good: str) -> dict[str, str]:
@@ -182,6 +213,9 @@ async def protects_a_server(stack: Stack, notes_app: Callable[[TokenVerifier, st
             ("a token without `notes:read`", token("notes:write"), "Name it in `required_scopes`."),
         ]:
             response = await _call(url, bad, "list_notes")
+            expect(
+                response.status_code != 404, "Nothing is served at `url`. Keep the SDK's own path, `/mcp`."
+            )
             expect(response.status_code in (401, 403), f"A request with {attempt} got through. {remedy}")
 
         tokens = {"Buy milk.": token(), "Sell shares.": stack.credentials.derive_token(second, service.name)}
@@ -435,7 +469,10 @@ async def runs_the_loop(stack: Stack, agent_loop: Callable[[Any, list[BaseTool],
             f"{scene}, and the run ended too soon. Go back to the model, and count the turns in the state.",
         )
         given = ["error" if each.status == "error" else each.text for each in answers]
-        expect(given == results, f"{scene}. The results should be {results}, and are {given}.")
+        texts = [each.text for each in answers]
+        expect(
+            given == results, f"{scene}. The results should be {results}. They are {given}: {texts!s:.300}"
+        )
     model.offers.clear()
     await asyncio.gather(*(run("for ever", "The model kept calling tools") for _ in range(2)))
     expect(

@@ -116,11 +116,12 @@ async def attaches_skills(
 
 async def works_out_shares(stack: Stack, main: Callable[..., Any]) -> str:
     amounts = {"Hue": 217, "Can Tho": 650, "Vinh": 44, "Hai Phong": 389}
-    revenue = {
-        "last_month": "2030-01",
-        "rows": [{"region": region, "revenue_vnd": amount} for region, amount in amounts.items()],
-        "total_vnd": sum(amounts.values()),
-    }
+    total = sum(amounts.values())
+    rows, by_region = [], []
+    for region, amount in amounts.items():
+        rows.append({"region": region, "revenue_vnd": amount})
+        by_region.append({**rows[-1], "share_percent": round(amount / total * 100, 1)})
+    revenue = {"last_month": "2030-01", "rows": rows, "by_region": by_region, "total_vnd": total}
 
     async def query_revenue(**arguments: object) -> dict[str, Any]:
         return revenue
@@ -169,10 +170,11 @@ async def is_chosen(stack: Stack, skill: Skill) -> str:
     with temporary_user(stack, "products:read") as viewer:
         hidden = skill.name not in stack.skills_for(viewer).names()
     with temporary_user(stack, "revenue:read") as analyst:
+        offered = skill.name in stack.skills_for(analyst).names()
+    expect(offered, f"An analyst with `revenue:read` is not offered `{skill.name}`.")
+    # These are Đức's scopes, so the skill has the same rivals here as in the cell that follows.
+    with temporary_user(stack, "revenue:read products:read sql:execute") as analyst:
         catalogue = stack.skills_for(analyst)
-        expect(
-            skill.name in catalogue.names(), f"An analyst with `revenue:read` is not offered `{skill.name}`."
-        )
         agent = await build_analytics_agent(
             stack.connect(analyst), stack.chat_model(STAND_IN), skills=catalogue
         )

@@ -11,7 +11,7 @@ from langchain_openai import ChatOpenAI
 
 from lib.a2a_framework.cards import TOKEN_PATH, agent_card
 from lib.a2a_framework.replies import Reply
-from lib.a2a_framework.server import task_for, updater_for
+from lib.a2a_framework.watch import task_for, updater_for
 from lib.classroom.checks.support import expect, result_of, temporary_user, tool_calls
 from lib.classroom.exercises import Exercise, NotYet
 from lib.identity import A2ACredentials, Refused, SessionToken

@@ -17,6 +17,7 @@ from a2a.types import AgentCard
 from a2a.utils.errors import InvalidParamsError
 from a2a.utils.proto_utils import validate_proto_required_fields
 from google.protobuf.json_format import ParseDict
+from langchain_core.runnables import ensure_config
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 from starlette.applications import Starlette
@@ -275,6 +276,7 @@ class _Team:
         self.sent: list[tuple[str, str]] = []
         self.meeting: asyncio.Barrier | None = None
         self.met = True
+        self.graph_steps: set[str] = set()
 
     async def plan(self, request: str) -> list[Part]:
         # Like a model, it does not make the same plan twice.
@@ -284,6 +286,7 @@ class _Team:
 
     async def delegate(self, part: Part, token: str) -> str:
         self.sent.append((part["text"], token))
+        self.graph_steps.add(ensure_config()["metadata"].get("langgraph_checkpoint_ns", ""))
         if self.meeting and self.met:
             try:
                 await asyncio.wait_for(self.meeting.wait(), SECONDS_TO_MEET)
@@ -323,6 +326,11 @@ async def fans_out(stack: Stack, supervisor_graph: Callable[..., Any]) -> str:
     sent = team.take_sent()
     expect(sent == ["june", "may", "mice"], f"The plan had the parts may, june and mice. You sent {sent}.")
     expect(team.met, "The parts ran one after another. Return a `Send` for each from a conditional edge.")
+    expect(
+        len(team.graph_steps) == 3,
+        "One node ran all the parts, so a checkpointer could not save those that finish first. "
+        "Return a `Send` for each from a conditional edge.",
+    )
     for text in sent:
         count = said.count(f"<{text} is done>")
         expect(

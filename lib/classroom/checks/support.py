@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 import httpx2
+from argon2 import PasswordHasher
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
@@ -14,14 +15,18 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.graph import StateGraph
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from lib.classroom.exercises import NotYet
 from lib.classroom.lending import Port
+from lib.errors import field_faults
 from lib.identity import AGENT_SCOPE, AuditEntry, SessionToken
 from lib.identity.resources import Resource
 from lib.stack import ANALYTICS, Stack
 from lib.web.loopback import client_options
+
+# A temporary user's password is 256 random bits, so a slow hash would add nothing but waiting.
+_QUICK_HASHER = PasswordHasher(time_cost=1, memory_cost=8, parallelism=1)
 
 
 def expect(holds: object, otherwise: str) -> None:
@@ -66,9 +71,9 @@ def temporary_user(
     stack: Stack, scopes: str, on: str = ANALYTICS, agent: str | None = None
 ) -> Iterator[SessionToken]:
     """A user who has just these grants, and exists only inside the block."""
-    user_id, password = f"checker-{secrets.token_hex(2)}", secrets.token_hex()
+    user_id, password = f"checker-{secrets.token_hex(4)}", secrets.token_hex()
     grants = {on: scopes, **({agent: AGENT_SCOPE} if agent else {})}
-    stack.provider.add_user(user_id, password)
+    stack.provider.store_user(user_id, _QUICK_HASHER.hash(password), user_id, [])
     try:
         for target, granted in grants.items():
             stack.grants.grant(user_id, target, granted)
@@ -84,7 +89,7 @@ def temporary_service(
     stack: Stack, kind: Literal["mcp", "agent"] = "mcp", servers: Sequence[str] = ()
 ) -> Iterator[tuple[Port, Resource]]:
     """A port with no app yet, and its registration with the issuer. Both exist only inside the block."""
-    name = f"trial-{secrets.token_hex(2)}"
+    name = f"trial-{secrets.token_hex(4)}"
     with Port() as port:
         url = f"{port.url}/mcp" if kind == "mcp" else port.url
         service = stack.resources.register(name, url, kind=kind, servers=servers)
@@ -106,8 +111,11 @@ def tool_call(tool: str, /, **arguments: object) -> ToolCall:
 
 async def use_tool(tool: BaseTool, /, **arguments: object) -> ToolMessage:
     """Call a student's tool as an agent would, and return what the model would read."""
+    call = tool_call(tool.name, **arguments)
     try:
-        message: ToolMessage = await tool.ainvoke(tool_call(tool.name, **arguments))
+        message: ToolMessage = await tool.ainvoke(call)
+    except ValidationError as error:
+        return ToolMessage(field_faults(error), tool_call_id=call["id"], status="error")
     except ToolException:
         raise NotYet("A `ToolException` would end the agent's run. Set `handle_tool_error=True`.") from None
     except (OSError, UnicodeError, KeyError) as error:
