@@ -11,6 +11,7 @@ from decimal import Decimal
 from functools import cache
 from html.parser import HTMLParser
 from importlib.resources import files
+from itertools import pairwise
 from typing import Any, Literal
 
 from google.protobuf.json_format import MessageToDict
@@ -26,6 +27,7 @@ from lib.identity.tokens import Credential, redact, shorten
 LONGEST_TEXT = 20_000
 MOST_ITEMS = 100
 DEEPEST = 20
+SHORT_CELL = 16
 SECRET_NAME = re.compile(r"(password|secret|token|(api|secret)[-_]?key|authorization|cookie|verifier)$", re.I)
 LABEL_COLUMN = re.compile(r"(^|_)(id|year|code|sku|phone|port)$", re.I)
 TICKS = re.compile(r"\n?```\w*\n(?P<lines>.*?)\n? *```\n?|`(?P<word>[^`\n]+)`", re.S)
@@ -244,6 +246,10 @@ def markdown(text: str, doubts: Sequence[Doubt] = ()) -> Display:
         # A fence's language would become an attribute, which is no place for a marker.
         if token.type == "fence":
             token.info = ""
+    for cell, content in pairwise(tokens):
+        # A browser would rather break 2026-12 in two than give its column the room.
+        if cell.type == "td_open" and len(content.content) <= SHORT_CELL:
+            cell.attrSet("class", "short")
     page = parser.renderer.render(tokens, parser.options, {})
     for marker, tag in tags.items():
         page = page.replace(marker, tag)
