@@ -6,14 +6,16 @@ python scripts/crash_streams.py --kills 50
 import asyncio
 import itertools
 import logging
+import multiprocessing
 import random
-import subprocess
 import sys
 import tempfile
 import threading
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import typer
@@ -37,26 +39,31 @@ PATIENCE_SECONDS = 120
 
 
 class Victim:
-    """This script again, in another role and another process."""
+    """A function in a process of its own. Its first argument is a pipe, on which it says that it is ready."""
 
-    def __init__(self, *arguments: str) -> None:
-        self._command = [sys.executable, __file__, *arguments]
+    def __init__(self, role: Callable[..., None], *arguments: object) -> None:
+        self._role = role
+        self._arguments = arguments
         self.start()
 
     def start(self) -> None:
-        self._process = subprocess.Popen(self._command, stdout=subprocess.PIPE)
-        assert self._process.stdout
-        if not self._process.stdout.readline():
-            raise SystemExit(f"This did not start: {' '.join(self._command)}")
+        hear, tell = multiprocessing.Pipe(duplex=False)
+        self._process = multiprocessing.Process(target=self._role, args=(tell, *self._arguments))
+        self._process.start()
+        tell.close()
+        try:
+            hear.recv()
+        except EOFError:
+            raise SystemExit(f"{self._role.__name__} did not start.") from None
 
     def kill(self) -> None:
         self._process.kill()
-        self._process.communicate()
+        self._process.join()
 
 
-def serve(port: int, state: Path) -> None:
+def serve(ready: Connection, port: int, state: Path) -> None:
     with Stack(state=state, port=port):
-        print("ready", flush=True)
+        ready.send(True)
         threading.Event().wait()
 
 
@@ -65,13 +72,18 @@ async def answer(event: Event, pings: int, append: Append) -> None:
         await append(event={"type": "pong", "payload": {"to": event.offset, "pings": pings}})
 
 
-async def run_processor(url: str) -> None:
+def run_processor(ready: Connection, url: str) -> None:
+    logging.getLogger("lib.events.retry").setLevel(logging.ERROR)
     processor = define_processor(
         slug="crash", initial_state=0, reduce=lambda event, n: n + (event.type == "ping"), after_append=answer
     )
-    async with create_events_client(url) as client, PatternProcessorRuntime(client, processor, "/load/*"):
-        print("ready", flush=True)
-        await asyncio.Event().wait()
+
+    async def run() -> None:
+        async with create_events_client(url) as client, PatternProcessorRuntime(client, processor, "/load/*"):
+            ready.send(True)
+            await asyncio.Event().wait()
+
+    asyncio.run(run())
 
 
 async def write(client: EventsClient, writer: int, acknowledged: list[Event], stop: asyncio.Event) -> None:
@@ -129,9 +141,9 @@ async def crash(kills: int, seed: int, port: int, state: str) -> list[str]:
     acknowledged: list[Event] = []
     chance, stop = random.Random(seed), asyncio.Event()
     with ExitStack() as victims:
-        service = Victim("--role", "service", "--port", str(port), "--state", state)
+        service = Victim(serve, port, Path(state))
         victims.callback(service.kill)
-        runner = Victim("--role", "runner", "--port", str(port))
+        runner = Victim(run_processor, f"http://127.0.0.1:{port}")
         victims.callback(runner.kill)
         async with create_events_client(f"http://127.0.0.1:{port}") as client:
             writing = asyncio.gather(*(write(client, n, acknowledged, stop) for n in range(WRITERS)))
@@ -143,25 +155,18 @@ async def crash(kills: int, seed: int, port: int, state: str) -> list[str]:
             return await inspect(client, acknowledged)
 
 
-def main(
-    kills: int = 50,
-    seed: int = 0,
-    role: str = typer.Option("", hidden=True),
-    port: int = typer.Option(0, hidden=True),
-    state: str = typer.Option("", hidden=True),
-) -> None:
+def main(kills: int = 50, seed: int = 0) -> None:
     logging.getLogger("lib.events.retry").setLevel(logging.ERROR)
-    if role == "service":
-        serve(port, Path(state))
-    elif role == "runner":
-        asyncio.run(run_processor(f"http://127.0.0.1:{port}"))
-    else:
-        with listen() as free:
-            port = free.getsockname()[1]
-        with tempfile.TemporaryDirectory() as folder:
-            if faults := asyncio.run(crash(kills, seed, port, folder)):
-                raise SystemExit("\n".join(faults))
-        print("No acknowledged event was lost, no offset was skipped, and every ping has exactly one pong.")
+    if sys.platform != "win32":
+        # Each new process then finds the SDKs imported, which saves seconds at every restart.
+        multiprocessing.set_start_method("forkserver")
+        multiprocessing.set_forkserver_preload(["lib.stack"])
+    with listen() as free:
+        port = free.getsockname()[1]
+    with tempfile.TemporaryDirectory() as folder:
+        if faults := asyncio.run(crash(kills, seed, port, folder)):
+            raise SystemExit("\n".join(faults))
+    print("No acknowledged event was lost, no offset was skipped, and every ping has exactly one pong.")
 
 
 if __name__ == "__main__":

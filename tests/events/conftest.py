@@ -1,11 +1,15 @@
 import asyncio
+import os
+import runpy
 from contextlib import AsyncExitStack
+from unittest import mock
 
 import pytest
 
 from lib.events import EventInput, create_events_client
 from lib.identity.client import bearer
 from lib.stack import Stack
+from tests.support.scripts import ROOT
 
 
 @pytest.fixture
@@ -66,3 +70,16 @@ def restartable(tmp_path):
 
     yield stacks[0], start_again
     stacks[-1].stop()
+
+
+@pytest.fixture
+def run_here(capsys, monkeypatch, tmp_path):
+    """Run a script in this process, which has the SDKs imported already, and give what it printed."""
+
+    def run(script, **environment):
+        monkeypatch.chdir(tmp_path)
+        with mock.patch.dict(os.environ, environment):
+            runpy.run_path(str(ROOT / script), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run

@@ -2,21 +2,22 @@ import pytest
 
 from tests.support.collector import Collector
 from tests.support.model_server import ModelServer
-from tests.support.scripts import ROOT, python
+from tests.support.scripts import ROOT, run_script
 
 
 @pytest.fixture
-def example(tmp_path):
+def example(tmp_path, run_here):
     """Run one from a folder that is not the checkout, and give what it printed."""
 
     def run(number, **environment):
         (script,) = ROOT.glob(f"scripts/examples/{number}_*/*.py")
-        finished = python(script, cwd=tmp_path, **environment)
-        assert finished.returncode == 0 and "Traceback" not in finished.stderr, (
-            finished.stdout + finished.stderr
-        )
-        assert ("replies are scripted" in finished.stdout) == ("OPENAI_BASE_URL" not in environment)
-        return finished.stdout
+        # Tracing cannot be undone, so it needs a process of its own.
+        if "LANGFUSE_ENABLED" in environment:
+            printed = run_script(script, cwd=tmp_path, **environment)
+        else:
+            printed = run_here(script, **environment)
+        assert ("replies are scripted" in printed) == ("OPENAI_BASE_URL" not in environment)
+        return printed
 
     return run
 

@@ -7,12 +7,12 @@ from tests.support.scripts import ROOT, run_script
 
 
 @pytest.fixture
-def streams_after(stack, api, monkeypatch):
+def streams_after(stack, api, monkeypatch, run_here):
     """Run a script against the stack. Give what it left in each stream, by the path below its fresh one."""
     monkeypatch.setenv("ALLOWED_HOSTS", "127.0.0.1")
 
     def run(script):
-        run_script(f"scripts/{script}.py", BASE_URL=stack.url)
+        run_here(f"scripts/{script}.py", BASE_URL=stack.url)
         fresh, *below = [event["payload"]["child_path"] for event in api.get("/?after=2").json()["events"]]
         return {
             path.removeprefix(fresh): [
@@ -53,18 +53,18 @@ def test_the_deployed_example_counts_on_after_its_restart(streams_after):
     }
 
 
-def test_the_deployed_example_allows_loopback_on_a_stack_of_its_own():
-    assert "{'pings': 2}" in run_script("scripts/examples/deployed_processor.py")
+def test_the_deployed_example_allows_loopback_on_a_stack_of_its_own(run_here):
+    assert "{'pings': 2}" in run_here("scripts/examples/deployed_processor.py")
 
 
-def test_the_tutorials_settings_let_slack_and_pushes_through_a_served_stack(tmp_path, monkeypatch):
+def test_the_tutorials_settings_let_slack_and_pushes_through_a_served_stack(tmp_path, monkeypatch, run_here):
     page = (ROOT / "docs" / "event-streams.md").read_text(encoding="utf-8")
     (tmp_path / ".env").write_text(page.split("```ini")[1].split("```")[0], encoding="utf-8")
     monkeypatch.setenv("WORKSHOP_ENV_FILE", str(tmp_path / ".env"))
     with served(tmp_path / "state") as server:
         for script, wanted in (("05_*/*.py", "Noted: Da Nang."), ("deployed_*.py", "{'pings': 2}")):
             (path,) = ROOT.glob(f"scripts/examples/{script}")
-            assert wanted in run_script(path, cwd=tmp_path, BASE_URL=server.url)
+            assert wanted in run_here(path, BASE_URL=server.url)
 
 
 def test_the_scratch_script_runs(streams_after):

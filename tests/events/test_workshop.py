@@ -1,7 +1,9 @@
 from contextlib import ExitStack
 
+import pytest
+
 from lib.events import Workshop
-from tests.support.scripts import python, run_script
+from tests.support.scripts import python
 
 HELLO = "scripts/examples/01_hello_world.py"
 
@@ -15,21 +17,23 @@ async def test_a_script_reaches_mcp_the_model_and_the_sandbox_as_its_user(client
         assert "42" in (await workshop.code_sandbox.run("print(6 * 7)")).output
 
 
-def test_the_settings_point_a_script_at_a_running_stack(stack, api):
-    run_script(HELLO, BASE_URL=stack.url + "/", PROJECT_SLUG="public", WORKSHOP_USER="analyst_mai")
+def test_the_settings_point_a_script_at_a_running_stack(stack, api, run_here):
+    run_here(HELLO, BASE_URL=stack.url + "/", PROJECT_SLUG="public", WORKSHOP_USER="analyst_mai")
     created = api.get("/hello", headers={"X-Project": "public"}).json()["events"][1]
     assert (created["type"], created["author"]) == ("child-stream-created", "analyst_mai")
 
 
-def test_a_refusal_ends_a_script_with_one_line(stack):
+def test_a_refusal_ends_a_script_with_one_line(stack, run_here, capsys):
     for settings, cause in [
         ({"WORKSHOP_PASSWORD": "wrong"}, "Wrong user id or password"),
         ({"WORKSHOP_USER": "stranger"}, "WORKSHOP_PASSWORD"),
         ({"PROJECT_SLUG": "analyst_mai"}, "may not use the project"),
     ]:
-        ended = python(HELLO, BASE_URL=stack.url, **settings)
-        assert ended.returncode == 1 and "Traceback" not in ended.stderr
-        assert cause in ended.stderr.splitlines()[-1]
+        with pytest.raises(SystemExit) as ended:
+            run_here(HELLO, BASE_URL=stack.url, **settings)
+        said = capsys.readouterr().err
+        assert ended.value.code == 1 and "Traceback" not in said
+        assert cause in said.splitlines()[-1]
 
 
 def test_a_script_that_joins_a_running_stack_imports_neither_the_stack_nor_the_service():

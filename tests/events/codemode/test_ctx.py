@@ -123,7 +123,8 @@ async def test_a_block_does_not_read_another_users_events(codemode, workshop_of,
     assert (output.count("mine"), output.count("hers")) == (2, 0)
 
 
-async def test_a_block_that_adds_itself_again_is_paused(codemode, client):
+async def test_a_block_that_adds_itself_again_is_paused(codemode, client, monkeypatch):
+    monkeypatch.setattr("lib.events.service.loop_guard.MAX_CHAIN", 10)
     code = """
 me = await ctx.streams.latest("codemode-block-added")
 await ctx.streams.append({"type": me["type"], "payload": me["payload"]})

@@ -22,7 +22,7 @@ def running_until_killed(code, folder):
 async def test_the_documented_bot_answers_once_after_being_killed_during_a_request(
     slack, stack, client, model, monkeypatch, tmp_path
 ):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/codemode.md").read_text("utf-8"), re.DOTALL)
+    *_, code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/codemode.md").read_text("utf-8"), re.DOTALL)
     monkeypatch.setenv("BASE_URL", stack.url)
     model.script = [Slow("Never", delay=600), fenced("await ctx.slack.reply(2, 'Still here')"), "Done."]
     await slack.command("Hi")
