@@ -33,8 +33,12 @@ def check(
     solutions = workspace.notebooks / "solutions"
     _refuse_outdated(workspace)
     labs = labs_in(workspace.root)
-    listed = [solutions / lab.path.name for lab in labs or []]
-    notebooks = sorted(solutions.glob("[!.]*.ipynb")) if labs is None else listed
+    notebooks = sorted(solutions.glob("[!.]*.ipynb"))
+    if labs is not None:
+        listed = [solutions / lab.path.name for lab in labs]
+        notebooks = [path for path in listed if path in notebooks]
+        for missing in sorted(set(listed) - set(notebooks)):
+            note(f"{missing} is missing, so it is not run. To write it: python {MARKER}")
     if not notebooks:
         raise WorkshopError(f"There is no notebook in {solutions}. Run: python {MARKER}")
     folder = html and _made(html.expanduser())
