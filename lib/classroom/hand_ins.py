@@ -126,7 +126,10 @@ def _name_in(file_name: str, labs: Mapping[str, NotebookNode]) -> str:
     if from_canvas:
         return from_canvas[1] + from_canvas[2]
     for lab in labs:
-        name = re.sub(re.escape(lab).replace("_", "[ _-]"), " ", name, flags=re.IGNORECASE)
+        words = [re.escape(word) for word in lab.split("_")]
+        for count in range(len(words), 0, -1):  # People shorten a long name.
+            beginning = "[ _-]".join(words[:count])
+            name = re.sub(rf"{beginning}(?![^\W_])", " ", name, flags=re.IGNORECASE)
     return " ".join(re.sub(LAB_OR_COPY, " ", name, flags=re.IGNORECASE).split()).strip(" _-.")
 
 

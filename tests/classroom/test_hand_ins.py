@@ -41,6 +41,7 @@ def labs_by_student(students):
     [
         {"An Lê/Lab1_MCP_Server.ipynb": ONE, "An Lê/notebooks/whatever.IPYNB": TWO},
         {"An Lê_Lab1_MCP_Server.ipynb": ONE, "Lab2_Skills - an_lê (1).ipynb": TWO},
+        {"An Lê_Lab1_MCP.ipynb": ONE, "An LêLab2.ipynb": TWO},
         {"An Lê lab 1 final.ipynb": ONE, "Copy of Lab2 Skills-An Lê-Copy1.ipynb.txt": TWO},
         {unicodedata.normalize("NFD", "An Lê/a.ipynb"): ONE, "lab2_An Lê.ipynb": TWO},
         {"An Lê.zip": zipped({"x/Lab1.ipynb": ONE, "x/Lab2.ipynb": TWO, "__MACOSX/x/._Lab1.ipynb": b"0"})},
