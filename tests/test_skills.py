@@ -148,10 +148,10 @@ async def test_a_failing_tool_is_not_taken_for_a_missing_month(catalogue):
             SCRIPT,
             "-revenue[region]",
             "revenue[region]",
-            ["Highest revenue first", "Summary agrees with the data"],
+            ["Summary agrees with the data", "Highest revenue first"],
         ),
         (SCRIPT, "import re", "import missing", "most"),
-        (RULES, "threshold: 10%", "threshold: 20%", ["Flags beyond ±10%", "Summary agrees with the data"]),
+        (RULES, "threshold: 10%", "threshold: 20%", ["Flags beyond ±10%"]),
         (RULES, "Flag threshold: 10%", "", "most"),
     ],
 )

@@ -1,81 +1,74 @@
 """Checking an answer's figures against the rows that the tools gave.
 
-`reading` finds each figure with the labels beside it, and `facts` works out what the rows hold and imply.
-A figure is right when some fact has its size, its unit, its labels and its direction. When the best fact
-lacks one of these, that is the doubt.
+`reading` finds each figure with the labels beside it, and `facts` holds the rows and their totals. Here the
+two meet: a figure is right when some fact has its size, its unit, its labels and its direction. When the
+best fact lacks one of these, that is the doubt. Start at `_Check.doubts`.
 """
 
-# ruff: noqa: E501
 import math
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise, permutations
+from itertools import chain, combinations, pairwise, permutations, product
 
-from lib.figures.facts import COUNT, Fact, Facts, Source, axis_of, combined, comparisons, share
-from lib.figures.reading import (
-    CURRENCIES,
-    MOVEMENT,
-    PERCENT,
-    TIME,
-    Claim,
-    Figure,
-    Label,
-    Labels,
-    Line,
-    Piece,
-    claims_in,
-    clause_ends,
-    figures_in,
-    lines_in,
-    stems,
-    wording,
-)
+from lib.figures import facts, reading
+from lib.figures.facts import AMOUNT_WORDS, COUNT, COUNT_WORDS, Fact, Facts, Source, combined, comparisons
+from lib.figures.reading import MOVEMENT, PERCENT, TIME, Claim, Figure, Labels, figures_in, stems, wording
 
-__all__ = ["COUNT", "Doubt", "Figure", "Source", "check_figures", "figures_in"]
+__all__ = ["MAX_ANSWER_CHARACTERS", "Doubt", "Figure", "Source", "check_figures", "figures_in"]
 
 MAX_ANSWER_CHARACTERS = 50_000
 MAX_STEPS = 400_000
-# A figure of this many digits does not match a fact by chance, so the text need not name that fact.
-TELLING_DIGITS = 5
-DAYS_AND_MONTHS = (7, 12, 14, 24, 28, 29, 30, 31, 60, 90, 180, 365)
+# A figure of this many digits hardly matches a fact by chance, so the text need not name that fact.
+TELLING_DIGITS = 4
+CALENDAR = (7, 12, 14, 24, 28, 29, 30, 31, 60, 90, 91, 92, 180, 365)
+COUNTING = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 
-_WHOLE = wording(
-    r"total\w*|all|overall|company\w*|combined|together|average|avg|mean|across|of (?:the|our|its)|out of|tổng|toàn|cả|trung bình"
-)
-_SEVERAL = wording(
-    r"each|every|all|both|others?|rest|remaining|rang\w+|between|within|top|together|combined|first|last|two|three|four|five|mỗi|các|còn lại"
-)
-_CONDITION = wording(
-    r"under|over|above|below|than|only|least|most|of|in|with|have|has|are|other|remaining|more|dưới|trên"
-)
+# Words that say which arithmetic was done.
+_AVERAGE = wording(r"av(?:era)?g\w*, mean, aov, basket, per, usual, typical, trung bình")
+_PER_PERIOD = wording("(?:per|a|each) (?:day|week|month), daily, weekly, monthly, mỗi")
+_WHOLE = wording(r"total\w*, all, overall, company\w*, across, of (?:the|our|its), out of, tổng, toàn, cả")
+_SEVERAL = wording(r"each, every, all, both, others?, rest, remaining, rang\w+, between, together, combined")
+_FEW = wording(rf"(?:top|bottom|first|last|these|other|largest|biggest) ({'|'.join(COUNTING)}|[2-9]|10)")
+_RUNNING = wording("cumulative, running, ytd, to date, lũy kế")
+_RANKING = wording(r"next, runner, second, lead\w*, top, gap")
+_SHARE = wording("shares?, accounts? for, tỷ trọng, chiếm")
+# Words that say that a figure states no data.
+_CONDITION = wording("under, over, above, below, than, least, within, beyond, dưới, trên")
 _SUPPOSING = wording(
-    r"if|would|could|should|suggest\w*|recommend\w*|consider|assum\w+|suppose|say|e\.g|for example|such as|nếu|nên|đề xuất"
+    r"if, [wc]ould, should, (?:suggest|recommend|assum|project)\w*, consider, example, nếu, nên"
 )
-_QUOTING = wording(
-    r"not|no|\w+n['’]t|cannot|unable|whether|you|your|target|goal|budget|threshold|than|over|under|above|below|short|không|chưa|bạn"
-)
+_DENYING = wording(r"not, no, \w+n['’]t, cannot, unable, whether, if, không, chưa, nếu")
+_QUOTING = wording(r"you \w+(?:ed|id), estimate, guess, target, goal, budget, threshold, short, mục tiêu")
 _ASSERTING = wording(
-    r"was|were|is|are|did|had|made|by|reached|came to|totall?ed|là|đạt", r"[ *]*(?:\w+[ *]+)?\0"
+    r"was, were, is, did, had, made, reached, came to, \w+ed at, là, đạt", r"\W+(?:\w+\W+)?$"
 )
-_CHANGE_COLUMN = wording("change|chg|growth|diff|difference|delta|mom|yoy|qoq")
-_ADMITS_CUT = wording(
-    r"truncat\w+|cut|capped|limit\w*|partial|first|more|only|at least|sample|shown|returned|đầu tiên|cắt"
+_DURATION = re.compile(
+    r"(?i)[ *-]*(?:\w+ )?(?:(?:minute|hour|day|week|month|quarter|year)s?|ngày|tháng|năm)\b"
 )
+# Words that make a claim without a figure.
+_ADMITS_CUT = wording(r"truncat\w+, cut, capped, limit\w*, partial, first, more, only, at least, đầu tiên")
 _CLAIMS_ALL = wording(
-    r"(?:those|these|that|this|here|list|table)(?: are| is|['’]s| shows| covers| lists) (?:all|every\w*)"
-    r"|(?:complete|full|entire|whole) (?:list|set)|(?:list|result) is complete|no (?:others?|more|further)|all(?= (?:the )?\W*\d)|(?:đây|đó) là (?:tất cả|toàn bộ)"
+    r"(?:those|these|that|this|here|list|table)(?: are| is|['’]s| shows| covers| lists) (?:all|every\w*), "
+    r"(?<!for the )(?<!for a )(?:complete|full|entire|whole) (?:list|set), (?:list|result) is complete, "
+    r"no (?:others?|more|further), all(?= (?:the )?\W*\d), (?:đây|đó) là (?:tất cả|toàn bộ)"
 )
-_DENYING = wording(
-    r"not|\w+n['’]t|cannot|if|can|could|want|for (?:a|the) (?:full|complete)|to (?:see|get)|truncat\w+|cut|first|only|không|chưa|nếu"
-)
+_MOVED = wording("(?P<up>rose, grew, increased, climbed, jumped), fell, dropped, decreased, declined")
 _EXTREME = wording(
-    "(?P<top>highest|largest|biggest|strongest|best|led|leads|the most|cao nhất|dẫn đầu)|lowest|smallest|weakest|worst|fewest|cheapest|thấp nhất"
+    "(?P<up>highest, largest, biggest, strongest, best, led(?! to| by), leads, cao nhất, dẫn đầu), "
+    "lowest, smallest, weakest, worst, fewest, cheapest, thấp nhất"
 )
 _QUALIFIED = wording(
-    r"second|third|next|two|three|other|among|after|since|until|except|apart|outside|not|no|never|one of|share|rate|per|average|to|\w+n['’]t|would|may|might|if|không|nhì"
+    rf"second, third, next, {', '.join(COUNTING)}, other, among, after, since, until, except, apart, "
+    r"outside, one of, share, rate, per, average, would, (?-i:may), might, nhì"
 )
+_MOVED_FROM = re.compile(r"(?:[^.;|\n]|\.\d)*\b(?:from|từ)[ *]+$")
+_THEN_TO = re.compile(r"[^.;,|\n]{0,30}\b(?:to|lên|xuống|xuống còn)[ *]+")
+_CODE = re.compile(r"(?is)```sql.*?(?:```|\Z)|`(?=[^`\n]*[a-z_]{2}[ (=])[^`\n]*`")
+
+# For each kind of fault, the first fact that has the figure's size and that fault.
+Faults = dict[str, Fact]
 
 
 @dataclass(frozen=True)
@@ -98,542 +91,442 @@ def check_figures(answer: str, sources: Iterable[Source], question: str = "") ->
 
 class _Check:
     def __init__(self, answer: str, sources: list[Source], question: str) -> None:
-        self.answer = answer
+        self.is_too_long = len(answer) > MAX_ANSWER_CHARACTERS
         # Code that an answer shows, such as its SQL, states nothing. Blanking it keeps every offset.
-        text = re.sub(
-            r"(?is)```sql.*?```|`[^`\n]*[a-z][^`\n]*`",
-            lambda code: re.sub(".", " ", code[0]),
-            answer[:MAX_ANSWER_CHARACTERS],
-        )
-        self.lines = lines_in(text)
-        self.facts = Facts(sources, counts_partial_rows=bool(_ADMITS_CUT.search(text)))
-        self.by_size = sorted(self.facts.all, key=lambda fact: abs(fact.value))
-        self.measures = {stems(fact.measure) for fact in self.facts.all if fact.measure and not fact.how}
-        self.asked = self.facts.names.labels_in(question[-MAX_ANSWER_CHARACTERS:])
-        self.periods = {
-            label for label in self.asked | self.facts.names.labels_in(text) if label.dimension in TIME
-        }
-        self.has_data = any(
-            not source.failed and source.arguments is not None for source in sources
-        ) and bool(self.facts.all)
-        said = [
-            question,
-            *(str(value) for source in sources if not source.failed for value in source.arguments.values()),
-        ]
-        self.given = figures_in(" ".join(said)[:MAX_ANSWER_CHARACTERS])
-        self.asked_figures = figures_in(question[-MAX_ANSWER_CHARACTERS:])
-        self.copied = {
-            line.strip()
-            for source in sources
-            if not source.failed and not source.result.startswith(("{", "["))
-            for line in source.result.splitlines()
-        }
+        self.text = _CODE.sub(lambda code: re.sub(".", " ", code[0]), answer[:MAX_ANSWER_CHARACTERS])
+        self.data = Facts(sources, counts_partial_rows=bool(_ADMITS_CUT.search(self.text)))
+        self.by_size = sorted(chain(self.data.cells, *self.data.groups.values()), key=abs)
+        question = question[-MAX_ANSWER_CHARACTERS:]
+        self.asked = self.data.names.labels_in(question)
+        self.periods = self.asked | reading.labels_of(reading.periods_in(self.text))
+        self.users_figures = [figure for figure in figures_in(question) if not 1900 < figure.value < 2100]
+        self.currencies = self.data.currencies.union(reading.currencies_in(question))
+        self.right: dict[Claim, Fact] = {}
+        self.open: dict[Claim, Faults] = {}
         self.steps_left = MAX_STEPS
 
     def doubts(self) -> Iterator[Doubt]:
-        own_lines = {number for number, line in enumerate(self.lines) if line.text.strip() not in self.copied}
-        right: list[tuple[Claim, float]] = []
-        open_claims = []
-        for claim in claims_in(self.lines, self.facts.names):
+        """Try each figure against the rows, then against what follows from them, then against the others."""
+        lines = reading.lines_in(self.text)
+        own_lines = {number for number, line in enumerate(lines) if line.text.strip() not in self.data.lines}
+        for claim in reading.claims_in(lines, self.data.names):
             if self.steps_left < 0:
                 yield _doubt(claim.figure, "and the figures after it were not checked: there are too many.")
                 break
-            fault, fact = self._best_fact(claim) if claim.line in own_lines else ("", None)
-            if not fault or self._needs_no_source(claim):
-                right.append((claim, abs(fact.value if fact and not fault else claim.figure.value)))
-            else:
-                open_claims.append((claim, fault, fact))
-        for claim, fault, fact in open_claims:
-            if fault not in ("direction", "currency") and self._follows_from(claim, right):
-                right.append((claim, abs(claim.figure.value)))
-            else:
-                yield _doubt(claim.figure, self._explain(claim, fault, fact))
-        yield from _reversed_movements(self.answer, right)
-        for number in sorted(own_lines):
-            yield from self._doubtful_words(self.lines[number])
-        if len(self.answer) > MAX_ANSWER_CHARACTERS:
-            yield Doubt(
-                "",
-                MAX_ANSWER_CHARACTERS,
-                MAX_ANSWER_CHARACTERS,
-                f"Only the first {MAX_ANSWER_CHARACTERS:,} characters were checked.",
-            )
+            if claim.line in own_lines:
+                self.open[claim] = {}
+                self.steps_left -= 100
+                self._try(claim, self._as_given(claim))
+                self._try(claim, self._worked_out(claim))
+        for claim in list(self.open) * 3:  # A total may follow from a subtotal, which follows from others.
+            self._try(claim, self._from_the_answer(claim))
+        for claim, faults in self.open.items():
+            yield _doubt(claim.figure, self._explain(claim, faults))
+        yield from self._reversed_movements()
+        for number in own_lines:
+            for sentence in [] if lines[number].headings else lines[number].pieces:
+                yield from self._doubtful_words(*sentence)
+        if self.is_too_long:
+            yield Doubt("", len(self.text), len(self.text), "The answer is too long to check to its end.")
 
-    def _best_fact(self, claim: Claim) -> tuple[str, Fact | None]:
-        """Find a fact of the figure's size with no fault or, failing that, the one with the least."""
-        if (
-            claim.unit in CURRENCIES.values()
-            and self.facts.currencies
-            and claim.unit not in self.facts.currencies
+    def _try(self, claim: Claim, candidates: Iterable[Fact]) -> None:
+        """Accept the claim if a candidate bears it out. If none does, note what those of its size lack."""
+        faults = self.open.get(claim)
+        # A long figure that is another row's was misplaced, whatever else it may equal.
+        if faults is None or ("label" in faults and claim.figure.digits >= TELLING_DIGITS):
+            return
+        own = Fact(abs(claim.figure.value), unit=claim.unit, how="text")
+        if self.data.currencies and claim.unit in set(reading.CURRENCIES.values()) - self.currencies:
+            faults["currency"], candidates = own, []
+        ranges = claim.figure.ranges()
+        for fact in candidates:
+            self.steps_left -= 1
+            if any(low <= abs(fact) <= high for low, high in ranges):
+                faults.setdefault(self._fault(claim, fact), fact)
+            if "" in faults or self.steps_left < 0:
+                break
+        if "" in faults or self._is_the_users(claim) or self._states_no_data(claim):
+            fact = self.open.pop(claim).get("", own)
+            self.right[claim] = fact._replace(unit=PERCENT) if claim.unit == PERCENT else fact
+
+    def _as_given(self, claim: Claim) -> Iterator[Fact]:
+        """The cells and totals of about the figure's size. A tool may give 12% as 0.12."""
+        is_loose = claim.figure.digits >= TELLING_DIGITS or _SEVERAL.search(claim.sentence)
+        for (low, high), factor in product(
+            claim.figure.ranges(), (1, 100) if claim.unit == PERCENT else (1,)
         ):
-            return "currency", None
-        faults: dict[str, Fact] = {}
-        for fact in self._of_same_size(claim):
-            fault = self._fault(claim, fact)
-            if not fault:
-                return "", fact
-            faults.setdefault(fault, fact)
-        least = next((fault for fault in ("direction", "label", "unit") if fault in faults), "size")
-        return least, faults.get(least)
-
-    def _of_same_size(self, claim: Claim) -> Iterator[Fact]:
-        ranges = list(claim.figure.ranges())
-        is_telling = _digits(claim) >= TELLING_DIGITS or _SEVERAL.search(claim.clause)
-        for factor in (1, 100) if claim.unit == PERCENT else (1,):  # A tool may give 12% as 0.12.
-            for low, high in ranges:
-                index = bisect_left(self.by_size, low / factor, key=lambda fact: abs(fact.value))
-                while index < len(self.by_size) and abs(self.by_size[index].value) <= high / factor:
-                    fact, index = self.by_size[index], index + 1
-                    self.steps_left -= 1
-                    is_given = fact.how in ("", "mention")
-                    if factor == 100 and is_given and fact.unit in ("", PERCENT) and fact.value % 1:
-                        yield fact._replace(value=fact.value * 100, unit=PERCENT)
-                    elif factor == 1 and (is_given or is_telling or self._is_named(fact, claim)):
-                        yield fact
-        for fact in self._worked_out(claim):
-            if any(low <= abs(fact.value) <= high for low, high in ranges):
-                yield fact
+            start = bisect_left(self.by_size, low / factor, key=abs)
+            for fact in self.by_size[start : bisect_right(self.by_size, high / factor, key=abs)]:
+                is_cell = fact.how in ("", "text")
+                if factor == 1 and (is_cell or is_loose or self._is_named(fact.key, claim.nearby)):
+                    yield fact
+                elif factor == 100 and is_cell and fact.unit in ("", PERCENT) and abs(fact) < 1:
+                    yield fact._replace(value=fact.value * 100, unit=PERCENT)
 
     def _worked_out(self, claim: Claim) -> Iterator[Fact]:
-        """The sums, shares and changes that a person could mean, given what the paragraph names."""
-        is_loose = _digits(claim) >= TELLING_DIGITS or _SEVERAL.search(claim.clause)
-        in_sentence = self.facts.names.labels_in(claim.sentence)
-        for axis, series in self.facts.series:
-            self.steps_left -= len(series) // 4 + 1
-            subjects = [
-                fact for fact in series if self._is_named(fact, claim) or (is_loose and len(series) < 40)
-            ]
-            if not subjects:
+        """The changes, shares and sums that a person could mean, given what the paragraph names."""
+        is_loose = claim.figure.digits > TELLING_DIGITS or _SEVERAL.search(claim.sentence)
+        namings = [self.data.names.labels_in(claim.sentence, loosely=True), claim.owners, claim.nearby]
+        sums: dict[str, list[Fact]] = {}
+        for axis, series in self.data.series:
+            self.steps_left -= len(series)
+            if series[0].unit == PERCENT and not claim.is_in_points:
                 continue
-            total, mean = combined(series), combined(series, "mean")
-            named = [fact for fact in series if self._is_named(fact, claim, as_base=True)]
-            if axis != "measure":
-                yield mean
-                for part in _parts(series, axis, claim, in_sentence):
-                    subjects.append(combined(part))
-                    yield from (subjects[-1], combined(part, "mean"))
-            for fact in subjects:
-                self.steps_left -= len(named) + 4
-                if axis != "measure" and fact.how not in ("mean", "ratio") and fact.unit != PERCENT:
-                    yield share(fact, total)
-                bases = named + (_earlier(fact, series) if axis == "time" else [])
-                if axis != "measure" and re.search(
-                    r"(?i)av(era)?g|mean|usual|typical|trung bình", claim.sentence
-                ):
-                    bases.append(mean)
-                if axis != "time" and re.search(r"(?i)next|runner|second|lead|top|gap|last", claim.sentence):
-                    bases += sorted(series, key=lambda each: -each.value)[:2]
-                for base in bases:
-                    if base is not fact and self.steps_left > 0:
-                        yield from comparisons(fact, base)
-                        if axis == "measure" or re.search(r"\0[ *]* of", claim.clause):
-                            yield share(fact, base)
-                if re.search(
-                    r"(?i)\b(?:per|a|each) (?:day|week|month)|daily|weekly|monthly|mỗi", claim.clause
-                ):
-                    yield from (
-                        fact._replace(value=fact.value / days, how="mean") for days in DAYS_AND_MONTHS
-                    )
+            if not is_loose and not self._is_named(series[0].key & series[-1].key, claim.nearby):
+                continue
+            parts = _parts(series, axis, namings, claim.sentence)
+            bases = [fact for fact in series if self._is_named(fact.key, claim.nearby, as_base=True)]
+            if _AVERAGE.search(claim.sentence):
+                bases += [combined(part, "mean") for part in [series, *parts]]
+            if axis != "time" and _RANKING.search(claim.sentence):
+                bases += sorted(series, key=abs)[-2:]
+            yield from bases
+            for fact in series:
+                if self._is_named(fact.key, claim.nearby) or (is_loose and len(series) < 40):
+                    for base in bases + (_earlier(fact, series) if axis == "time" else []):
+                        yield from comparisons(fact, base, with_share=bool(claim.references))
+            for part in parts:
+                total = combined(part)
+                yield from (total, combined(part, "mean"), *self._within_wholes(total, claim))
+                # The same members in another period, or the same months of another region.
+                alike = sums.setdefault(str([total.measure, *(sorted(f.key - total.key) for f in part)]), [])
+                for other in alike:
+                    yield from comparisons(total, other) + comparisons(other, total)
+                alike.append(total)
+        self.steps_left -= len(self.data.groups)
+        for key, group in self.data.groups.items():
+            for fact in group if is_loose or self._is_named(key, claim.nearby) else []:
+                yield from self._within_wholes(fact, claim)
 
-    def _is_named(self, fact: Fact, claim: Claim, as_base: bool = False) -> bool:
-        """Whether the text names this fact's labels. A period that was named anywhere goes on counting."""
-        for label in fact.key:
-            if label in claim.nearby or label in self.asked:
+    def _within_wholes(self, fact: Fact, claim: Claim) -> Iterator[Fact]:
+        """A fact beside those of its own labels or fewer: its share of a total, or its ratio to a count."""
+        if not fact.is_amount or facts.EARLIER_WORDS.search(fact.measure):
+            return
+        if _PER_PERIOD.search(claim.sentence):
+            yield from (fact._replace(value=fact.value / length, how="mean") for length in CALENDAR)
+        for key in chain.from_iterable(combinations(fact.key, size) for size in range(4)):
+            is_own_key = len(key) == len(fact.key)
+            for whole in self.data.groups.get(frozenset(key), []):
+                if whole.is_amount and whole.value > 0 and fact.is_like(whole):
+                    is_beside = is_own_key and (fact.labels == whole.labels or fact.time_order(whole))
+                    yield from (each for each in comparisons(fact, whole) if is_beside or each.how == "share")
+                if whole.is_amount and whole.value > 0 and whole.unit == COUNT and is_own_key:
+                    yield fact._replace(value=fact.value / whole.value, how="ratio")
+
+    def _from_the_answer(self, claim: Claim) -> Iterator[Fact]:
+        """One step of arithmetic on right figures near this one, or on the user's."""
+        if "direction" in self.open[claim]:
+            return
+        yield from [fact for fact in self.right.values() if fact.measure]  # It may be said again.
+        is_far = claim.figure.digits >= TELLING_DIGITS or claim.is_in_points
+        is_fine = claim.figure.digits > 2
+        reach = math.inf if is_far else 1 if is_fine and not claim.heading else 0
+        near = [other for other in self.right if abs(other.line - claim.line) <= reach]
+        near.sort(key=lambda other: abs(other.figure.start - claim.figure.start))
+        users = [Fact(abs(each.value), unit=PERCENT * each.percent) for each in self.users_figures[-5:]]
+        users = [fact for fact in users if fact.value != abs(claim.figure.value)]
+        stated = [self.right[other] for other in near[: 20 if is_far else 8]]
+        operands = [fact._replace(value=abs(fact), base=None) for fact in stated if fact.value != 1] + users
+        for fact in operands:
+            yield from self._within_wholes(fact, claim)
+            if fact.unit == PERCENT:
+                yield Fact(100 - fact.value, unit=PERCENT, how="rest")
+        named = [
+            group for key, group in self.data.groups.items() if users and is_fine and key <= claim.nearby
+        ]
+        may_add_percentages = claim.is_in_points or claim.heading or _SEVERAL.search(claim.sentence)
+        for a, b in chain(permutations(operands, 2), product(chain(*named[:10]), users)):
+            if a.is_like(b) and (a.unit != PERCENT or may_add_percentages):
+                yield from comparisons(a, b) + [combined([a, b], "sum")] * (is_fine or a.measure == b.measure)
+            if a.unit != PERCENT and b.value and (is_fine or claim.figure.value % 1 or claim.figure.hedge):
+                rate = b.value / 100
+                factors = (rate, 1 + rate, 1 - rate) if b.unit == PERCENT else (b.value, 1 / b.value)
+                yield from (Fact(a.value * factor, how="product") for factor in factors)
+        alike = [other for other in self.right if other.unit == claim.unit]
+        above = [other for other in alike if other.heading == claim.heading and other.line < claim.line]
+        in_line = [other for other in alike if other.line == claim.line]
+        in_list = [other for other in above if claim.line - other.line < 6]
+        for others in (others for others in (in_line, above, in_list) if len(others) > 1):
+            total = sum(abs(self.right[other]) for other in others)
+            yield from (Fact(value, unit=claim.unit, how="sum") for value in (total, total / len(others)))
+
+    def _is_named(self, key: Labels, nearby: Labels, as_base: bool = False) -> bool:
+        """Whether the text names all of `key`. A period that was named anywhere goes on counting."""
+        for label in key:
+            if label in nearby or label in self.asked:
                 continue
-            if label.dimension == "year" and all(each.dimension != "year" for each in self.periods):
-                continue
-            if label not in self.periods or (as_base and label.dimension != "year"):
+            if label.dimension == "year":
+                if label not in self.periods and "year" in dict(self.periods):
+                    return False
+            elif as_base or label not in self.periods:
                 return False
         return True
 
     def _fault(self, claim: Claim, fact: Fact) -> str:
-        """What is wrong with reading the figure as this fact: its unit, its label, its direction or nothing."""
-        if not self._has_unit(claim, fact):
+        """What is wrong with reading the figure as this fact, if anything."""
+        self.steps_left -= 10
+        has_unit = _is_that_percentage(claim, fact) if claim.unit == PERCENT else _is_that_amount(claim, fact)
+        heading = stems(claim.heading or "") - {"in", "unit"}
+        is_its_column = heading & stems(fact.measure) or fact.measure in ("", "figure", "rows")
+        if not has_unit or (heading in self.data.measures and not is_its_column):
             return "unit"
         if not _has_labels(claim, fact):
             return "label"
         return "" if _has_direction(claim, fact) else "direction"
 
-    def _has_unit(self, claim: Claim, fact: Fact) -> bool:
-        is_change = (
-            fact.how == "change"
-            or fact.how == "mention"
-            or _CHANGE_COLUMN.search(fact.measure)
-            or fact.value < 0
-        )
-        if claim.unit == PERCENT:
-            could_be = fact.unit == PERCENT or (
-                not fact.unit and not fact.how and (fact.value % 1 != 0 or is_change)
-            )
-            if not could_be or (
-                claim.direction and (fact.how == "share" or "share" in fact.measure) and not is_change
-            ):
-                return False
-            if (
-                fact.how == "change"
-                and not claim.direction
-                and re.search(r"(?i)share|\0[ *]* of|tỷ trọng|chiếm", claim.clause)
-            ):
-                return False
-        elif fact.unit == PERCENT:
-            return claim.column is not None and not claim.unit
-        elif (
-            (claim.unit == "times") != (fact.unit == "times") and fact.how not in ("", "mention", "ratio")
-        ) or (claim.unit and fact.unit and claim.unit != fact.unit and fact.how != "ratio"):
+    def _is_the_users(self, claim: Claim) -> bool:
+        """Whether this is the user's own number, such as a target, and not their guess confirmed."""
+        sentence = claim.sentence
+        if not any(math.isclose(abs(claim.figure.value), abs(each.value)) for each in self.users_figures):
             return False
-        noun, measure = stems(claim.noun), stems(fact.measure)
-        if (
-            fact.unit in CURRENCIES.values()
-            and not claim.unit
-            and noun
-            and noun <= stems("orders units items customers")
-        ):
-            return False
-        names_another = claim.column is not None and any(
-            other and other - stems("vnd") == noun - stems("vnd") for other in self.measures
-        )
-        return (
-            not names_another
-            or bool(noun & measure - stems("vnd"))
-            or fact.how in ("mention", "count")
-            or fact.measure == "value"
-        )
-
-    def _needs_no_source(self, claim: Claim) -> bool:
-        """Whether the figure states no data: a supposition, a length of time, or the user's own number."""
-        size = abs(claim.figure.value)
-        if (
-            self.facts.currencies
-            and claim.unit in CURRENCIES.values()
-            and claim.unit not in self.facts.currencies
-        ):
-            return any(each.text == claim.figure.text for each in self.asked_figures) and bool(
-                _QUOTING.search(claim.sentence)
-            )
-        if any(math.isclose(size, abs(each.value)) for each in self.given):
-            if (
-                _QUOTING.search(claim.sentence)
-                or _SUPPOSING.search(claim.sentence)
-                or claim.sentence.endswith("?")
-            ):
-                return True
-            is_confirmed = (
-                _ASSERTING.search(claim.clause)
-                or claim.direction
-                or re.match(r"(?i)\W*(yes|correct|right|đúng|vâng)", claim.sentence)
-            )
-            is_asked = any(math.isclose(size, abs(each.value)) for each in self.asked_figures)
-            if is_asked and not is_confirmed and (self.has_data or not claim.unit):
-                return True
-        if (
-            _SUPPOSING.search(claim.sentence)
-            and len(f"{size:.0f}".rstrip("0")) <= 2
-            and size % 1 == 0
-            and not claim.direction
-        ):
+        if _QUOTING.search(claim.clause) or _CONDITION.search(claim.before[-12:]) or sentence.endswith("?"):
             return True
-        if claim.unit:
-            is_bound = claim.figure.hedge in ("over", "under") or "±" in claim.clause
-            return (
-                claim.unit == PERCENT and self.has_data and (size in (0, 100) or (is_bound and size % 5 == 0))
-            )
-        if re.search(
-            r"(?i)\0[ *-]*(?:\w+ )?(?:days?|weeks?|months?|years?|quarters?|ngày|tuần|tháng|năm)\b",
-            claim.clause,
-        ):
-            return size in DAYS_AND_MONTHS or (size <= 12 and size % 1 == 0)
-        # Rows that meet a condition, as in "5 cost under a million", cannot be counted again.
-        is_tally = re.search(
-            r"\0[ *]* (?:of|out of|in|other|more)\b|(?i:other|remaining|first|last|next|\bin) \0",
-            claim.clause,
-        ) or re.search(r"(?i)\b(under|over|above|below|than|dưới|trên)\b", claim.sentence)
-        return (
-            size % 1 == 0
-            and claim.column is None
-            and (size <= 1 or (size <= max(self.facts.most_rows, 12) and bool(is_tally)))
-            and self.has_data
-        )
+        is_confirmed = re.match(r"(?i)\W*(yes|correct|right|đúng|vâng)\b", sentence)
+        is_asserted = claim.direction or _ASSERTING.search(sentence[: sentence.find(claim.figure.text)])
+        is_stated = is_confirmed or is_asserted or (claim.unit and not self.data.measures)
+        return not is_stated or bool(_DENYING.search(sentence) or _SUPPOSING.search(sentence))
 
-    def _follows_from(self, claim: Claim, right: list[tuple[Claim, float]]) -> bool:
-        """Whether one step of arithmetic gives the figure from right ones near it, or from the user's."""
-        is_telling = _digits(claim) >= TELLING_DIGITS
-        reach = 0 if claim.column is not None or _digits(claim) < 3 else 1
-        near = [each for each in right if is_telling or abs(each[0].line - claim.line) <= reach]
-        near = sorted(near, key=lambda each: abs(each[0].figure.start - claim.figure.start))[
-            : 30 if is_telling else 8
-        ]
-        operands = [(each.unit == PERCENT, value) for each, value in near]
-        operands += [
-            (each.percent, abs(each.value))
-            for each in self.asked_figures[-5:]
-            if not 1900 < each.value < 2100
-        ]
-        column = [
-            value
-            for each, value in right
-            if each.column == claim.column and each.noun == claim.noun and each.line < claim.line
-        ]
-        results = list(_arithmetic(operands, claim.unit == PERCENT))
-        alike = [value for each, value in near if each.line == claim.line and each.unit == claim.unit]
-        for values in (column, alike):
-            results += [sum(values), sum(values) / len(values)] if len(values) > 1 else []
-        self.steps_left -= len(results) // 10
-        return any(low <= result <= high for low, high in claim.figure.ranges() for result in results)
+    def _states_no_data(self, claim: Claim) -> bool:
+        """Whether it is a supposition, a length of time, a threshold, or a tally that cannot be redone."""
+        size, digits = abs(claim.figure.value), f"{abs(claim.figure.value):f}".replace(".", "").strip("0")
+        if _SUPPOSING.search(claim.sentence) and not claim.direction:
+            return (len(digits) <= 2 and size % 1 == 0) or bool(claim.figure.hedge)
+        if _DURATION.match(claim.after):
+            return size in CALENDAR or size in range(13) or size in self.data.criteria
+        if _CONDITION.search(claim.before[-12:]) or "±" in claim.before:
+            return size in self.data.criteria or (len(digits) == 1 and self.data.most_rows > 0)
+        if not self.data.most_rows or size in (0, 100):
+            return self.data.most_rows > 0 and (not size or claim.unit == PERCENT or "per " in claim.before)
+        if claim.unit or claim.heading is not None or size % 1 or size > max(self.data.most_rows, 12):
+            return False
+        noun = " ".join(claim.after.split()[:1])
+        is_part = noun.strip("*") in ("of", "out", "in", "other", "more") or _CONDITION.search(claim.sentence)
+        is_picked = re.search(r"(?i)\b(?:other|remaining|first|last|next|in|the) $", claim.before)
+        is_of_no_column = size <= 12 and not stems(noun) & self.data.nouns and not COUNT_WORDS.search(noun)
+        return bool(size == 1 or is_part or is_picked or is_of_no_column)
 
-    def _explain(self, claim: Claim, fault: str, fact: Fact | None) -> str:
-        if fault == "currency":
+    def _explain(self, claim: Claim, faults: Faults) -> str:
+        if "currency" in faults:
             return (
-                f"is given in {claim.unit}, but the data is in {' and '.join(sorted(self.facts.currencies))}."
+                f"is given in {claim.unit}, but the data is in {' and '.join(sorted(self.data.currencies))}."
             )
-        if fault == "direction":
-            return f"points the wrong way: the data gives {fact}."
-        is_chance = _digits(claim) < 3 and fault == "label"
-        found = (
-            f"stands for something else in the data: {fact}."
-            if fact and not is_chance
-            else "is not in the data, and does not follow from it."
+        if "direction" in faults:
+            return f"points the wrong way: the data gives {faults['direction']}."
+        # Only a cell or a total is named: one of the many shares and changes may have this size by chance.
+        other = next(
+            (fact for fact in faults.values() if fact.how in ("", "total") and abs(fact) >= 10), None
         )
-        meant = self._probably_meant(claim, fact if fault == "label" and not is_chance else None)
-        return f"{found} Here the data gives {meant}." if meant else found
+        meant = self._probably_meant(claim, other if "label" in faults else None)
+        reason = f"is something else in the data: {other}." if other else "is not in the data."
+        return f"{reason} The nearest figure that fits is {meant}." if meant else reason
 
     def _probably_meant(self, claim: Claim, misplaced: Fact | None) -> Fact | None:
         """The fact that fits the figure's words best, and among those the nearest in size."""
-        size = abs(claim.figure.value)
-        ranked = []
-        self.steps_left -= len(self.by_size) // 4
-        for fact in [*self.by_size, *self._worked_out(claim)]:
-            distance = abs(abs(fact.value) - size) / (size or 1)
-            is_alike = (
-                fact.measure == misplaced.measure and fact.how == misplaced.how
-                if misplaced
-                else distance < 0.25
-            )
+        size = abs(claim.figure.value) or 1
+        sizes = (size, size * 1000, size / 1000) if claim.figure.scale else (size,)
+        words = stems(claim.clause)
+        ranked: list[tuple[int, float, int, int, Fact]] = []
+        for fact in chain(self.by_size, self._worked_out(claim)):
+            self.steps_left -= 1
+            if self.steps_left < 0:
+                return None
+            distance = min(abs(abs(fact) / each - 1) for each in sizes)
+            is_near = fact.measure == misplaced.measure and fact.is_amount if misplaced else distance < 0.2
             if (
-                is_alike
-                and fact.how != "mention"
-                and self._is_named(fact, claim)
+                is_near
+                and fact.measure
+                and self._is_named(fact.key, claim.nearby)
                 and not self._fault(claim, fact)
             ):
-                fit = len(claim.owners & fact.key) + (bool(claim.direction) == (fact.how == "change"))
-                ranked.append((-fit, distance, len(ranked), fact))
+                keys = fact.key | (fact.base.key if fact.base else frozenset())
+                misfit = len((claim.owners | claim.references) - keys) + (not words & stems(fact.measure))
+                misfit += bool(claim.direction) != (fact.how == "change")
+                ranked.append((misfit, distance, len(fact.key), len(ranked), fact))
         return min(ranked)[-1] if ranked else None
 
-    def _doubtful_words(self, line: Line) -> Iterator[Doubt]:
+    def _reversed_movements(self) -> Iterator[Doubt]:
+        """Find "rose from 288 to 197" and "197, up from 288", in which only the verb is wrong."""
+        claims = sorted(self.right, key=lambda claim: claim.figure.start)
+        for index, old in enumerate(claims):
+            start = max(old.figure.start - 60, 0)
+            lead_in = _MOVED_FROM.search(self.text, start, old.figure.start)
+            verbs = list(MOVEMENT.finditer(self.text, *lead_in.span())) if lead_in else []
+            new = self._new_value(old, claims[max(index - 3, 0) : index], claims[index + 1 : index + 2])
+            if verbs and new and new.figure.percent == old.figure.percent:
+                rise = abs(self.right[new]) - abs(self.right[old])
+                if rise and (rise > 0) != bool(verbs[-1]["up"]):
+                    move = f"from {old.figure.text} to {new.figure.text}"
+                    yield _word_doubt(verbs[-1], 0, f"points the wrong way for a move {move}.")
+
+    def _new_value(self, old: Claim, earlier: list[Claim], later: list[Claim]) -> Claim | None:
+        """The figure after "to" or, with none, the last one of the same kind before `old`."""
+        if later and _THEN_TO.fullmatch(self.text, old.figure.end, later[0].figure.start):
+            return later[0]
+        for claim in reversed(earlier):
+            a, b = self.right[claim], self.right[old]
+            if claim.sentence == old.sentence and a.measure == b.measure != "" and not claim.direction:
+                return None if a.how == "change" or a.unit != b.unit else claim
+        return None
+
+    def _doubtful_words(self, sentence: str, offset: int) -> Iterator[Doubt]:
         """Claims without a figure: "those are all", "North rose" and "North was the highest"."""
-        for sentence in [] if line.headings else line.pieces:
-            everything = _CLAIMS_ALL.search(sentence.text)
-            if everything and self.facts.is_truncated and not _DENYING.search(sentence.text):
-                counts = figures_in(sentence.text[everything.end() :])
-                if not counts or counts[0].value <= self.facts.most_rows:
-                    yield _word_doubt(
-                        everything,
-                        sentence,
-                        "is not so: the tool's result was cut short, and there are more rows.",
-                    )
-            cuts = clause_ends(sentence.text, self.facts.names.find(sentence.text))
-            starts = [0, *(cut.end() for cut in cuts)]
-            for start, end in zip(starts, [*(cut.start() for cut in cuts), None], strict=True):
-                if self.steps_left > 0 and not _QUALIFIED.search(sentence.text):
-                    yield from self._doubtful_clause(Piece(sentence.text[start:end], sentence.start + start))
-
-    def _doubtful_clause(self, clause: Piece) -> Iterator[Doubt]:
-        extreme, moves = _EXTREME.search(clause.text), list(MOVEMENT.finditer(clause.text))
-        if bool(extreme) + len(moves) != 1:
+        everything = _CLAIMS_ALL.search(sentence)
+        if everything and self.data.is_truncated:
+            rest = sentence.replace(everything[0], "")
+            is_counted = any(figure.value > self.data.most_rows for figure in figures_in(rest)[:1])
+            if not is_counted and not any(each.search(rest) for each in (_DENYING, _ADMITS_CUT, _SUPPOSING)):
+                yield _word_doubt(everything, offset, "is not so: the tool's result was cut short.")
+        if _QUALIFIED.search(sentence) or _DENYING.search(sentence) or self.steps_left < 0:
             return
-        named = self.facts.names.labels_in(clause.text)
-        self.steps_left -= len(self.facts.series)
-        if extreme:
-            winners = []
-            for axis, series in self.facts.series:
-                if (
-                    axis != "measure"
-                    and series[0].how != "count"
-                    and any(_differs(fact, series) & named for fact in series)
-                ):
-                    best = (max if extreme["top"] else min)(fact.value for fact in series)
-                    winners += [
-                        fact for fact in series if fact.value == best and _fits(named, fact.labels, axis)
-                    ]
-            if winners and not any(
-                label.dimension != "year" and label in fact.labels & named and label in fact.key
-                for fact in winners
-                for label in named
-            ):
-                yield _word_doubt(extreme, clause, f"does not fit the data, where that is {winners[0]}.")
-        elif (
-            named
-            and not figures_in(clause.text)
-            and re.fullmatch("rose|grew|increased|fell|dropped|declined|decreased", moves[0][0].lower())
-        ):
-            changes = []
-            for axis, series in self.facts.series:
-                for base, fact in [*pairwise(series), (series[0], series[-1])] if axis == "time" else []:
-                    is_meant = all(
-                        label in named or label in self.periods or label.dimension == "year"
-                        for label in fact.key
-                    )
-                    if (
-                        is_meant
-                        and named & fact.key
-                        and _fits(named, fact.labels)
-                        and not fact.how.startswith(("count", "ratio"))
-                    ):
-                        changes.append(next(comparisons(fact, base)))
-            if changes and all(
-                change.value and (change.value > 0) != bool(moves[0]["up"]) for change in changes
-            ):
-                yield _word_doubt(moves[0], clause, f"points the wrong way: the data gives {changes[0]}.")
+        mentions = self.data.names.find(sentence)
+        for clause, start in reading.clauses_in(sentence, mentions):
+            extreme, moves = _EXTREME.search(clause), MOVEMENT.findall(clause)
+            word = extreme or (None if figures_in(clause) else _MOVED.search(clause))
+            if word and len(moves) + bool(extreme) == 1 and PERCENT not in clause:
+                rivalries = self._rivalries(
+                    word, self.data.names.labels_in(clause), reading.labels_of(mentions)
+                )
+                # It is a doubt only if every column of the data speaks against it.
+                sign, against = 1 if word["up"] else -1, []
+                for own, rival in (pair for pair in rivalries if not moves or pair[0].value != pair[1].value):
+                    against.append(sign * own.value < sign * rival.value)
+                    shown = rival if extreme else comparisons(own, rival)[0]
+                if against and all(against):
+                    yield _word_doubt(word, offset + start, f"does not fit the data, which gives {shown}.")
+
+    def _rivalries(self, word: re.Match[str], named: Labels, around: Labels) -> Iterator[tuple[Fact, Fact]]:
+        """Each fact that a clause may be about, with the one to beat: the best, or the one before."""
+        noun = stems("".join(re.findall(r"^[ *]+(\w+)", word.string[word.end() :])))
+        is_vague = re.fullmatch("(?i)strongest|weakest|best|worst", word[0])
+        for axis, series in reversed(self.data.series):
+            self.steps_left -= len(series)
+            fixed = series[0].key & series[-1].key
+            is_per_item = series[0].how == "ratio" and COUNT_WORDS.search(word.string) and word.re is _EXTREME
+            if not fixed <= around | self.periods or not (series[0].is_amount or is_per_item):
+                continue
+            rivals = [fact for fact in series if facts.fits(around, fact.labels, but_for=axis)]
+            own = [fact for fact in rivals if named & fact.key and facts.fits(named, fact.labels)]
+            if word.re is _MOVED and axis == "time":
+                steps = [
+                    (fact, before)
+                    for before, fact in pairwise(series)
+                    if fact in own and self._is_named(fact.key, around)
+                ]
+                # With no period in the clause, it speaks of the latest that the text names, or of the whole.
+                yield from steps if dict(named).keys() & set(TIME) else steps[-1:]
+                yield from (
+                    [(series[-1], series[0])]
+                    if series[-1] in own and self._is_named(series[0].key, around)
+                    else []
+                )
+            # A "weakest" region may be so by its trend, and "the largest gap" is in no column.
+            elif word.re is _EXTREME and (axis == "time" or not is_vague) and noun <= self.data.nouns:
+                best = sorted(rivals, key=lambda fact: fact.value, reverse=bool(word["up"]))[:2]
+                if len(set(map(abs, best))) == 2:
+                    yield from ((fact, best[0]) for fact in own if named & fact.key - fixed)
 
 
-def _differs(fact: Fact, series: list[Fact]) -> Labels:
-    return fact.key - (series[0].key & series[-1].key)
+def _is_that_amount(claim: Claim, fact: Fact) -> bool:
+    """Whether the fact is of the kind that a figure without a percent sign is: money, a count, a multiple."""
+    figure = claim.figure
+    if fact.unit in (PERCENT, "times"):
+        return fact.unit == claim.unit or bool(claim.heading and not claim.unit and figure.value % 1)
+    if fact.how in ("ratio", "mean") and figure.value in range(100) and not figure.hedge:
+        return bool(_AVERAGE.search(claim.sentence))
+    if not claim.unit and COUNT_WORDS.match(claim.after.lstrip(" *")):
+        return fact.unit == COUNT or not (
+            fact.unit or (fact.value > 10_000 and AMOUNT_WORDS.search(fact.measure))
+        )
+    return fact.unit in ("", claim.unit) or not claim.unit or fact.how == "ratio"
 
 
-def _digits(claim: Claim) -> float:
-    """How many digits of a figure tell something: 3 for 1,250,000."""
-    low, high = next(claim.figure.ranges())
-    return math.floor(math.log10(max(high / (high - low), 1))) + 1
-
-
-def _fits(named: Labels, labels: Labels, ignored_axis: str = "") -> bool:
-    """Whether, in each dimension that both have, they share a label."""
-    agreed = {label.dimension for label in named & labels}
-    disputed = {label.dimension for label in named if axis_of(label) != ignored_axis} - agreed
-    return not disputed or not any(label.dimension in disputed for label in labels)
+def _is_that_percentage(claim: Claim, fact: Fact) -> bool:
+    """Whether the fact is a percentage of the kind meant: a share or a change, of money or of a count."""
+    if fact.unit != PERCENT:  # A column's name need not say that it holds percentages.
+        return (
+            not fact.unit
+            and not fact.how
+            and (fact.is_change or (fact.value % 1 != 0 and not COUNT_WORDS.search(fact.measure)))
+        )
+    if claim.direction and not fact.is_change:
+        return fact.how != "share" and "share" not in fact.measure
+    if (
+        fact.is_change
+        and not claim.direction
+        and (_SHARE.search(claim.before) or claim.after.startswith(" of "))
+    ):
+        return False
+    if "÷" in fact.measure:
+        return bool(COUNT_WORDS.search(claim.sentence) or _AVERAGE.search(claim.sentence))
+    # In "revenue reached 5 billion, 2% ahead of last year", the second clause has no subject of its own.
+    words = claim.clause if len(claim.before.split()) > 1 else claim.sentence
+    kind = facts.unit_of(fact.measure)
+    if kind == COUNT and (not fact.base or fact.base.measure == fact.measure):
+        return bool(COUNT_WORDS.search(words) or not AMOUNT_WORDS.search(words.replace("sales", "")))
+    is_money = kind in reading.CURRENCIES.values()
+    return not is_money or not COUNT_WORDS.search(claim.clause) or bool(AMOUNT_WORDS.search(words))
 
 
 def _has_labels(claim: Claim, fact: Fact) -> bool:
     both = fact.labels | fact.base.labels if fact.base else fact.labels
-    if not _fits(
-        claim.owners,
-        fact.labels if fact.how == "share" or (_is_in_time(fact) and claim.is_movement) else both,
-    ):
+    is_movement = claim.direction and not claim.is_comparison and fact.base and fact.time_order(fact.base)
+    if not facts.fits(claim.owners, fact.labels if is_movement or fact.how == "share" else both):
         return False
-    if fact.how in ("total", "mean") and not _WHOLE.search(claim.clause):
-        # A total of several is not the figure of the one that stands beside it.
-        for owner in claim.owners & fact.labels:
-            others = {label for label in fact.labels - claim.owners if label.dimension == owner.dimension}
-            if others and owner.dimension not in TIME and owner.name in claim.clause:
-                return False
-    return not fact.base or _fits(claim.references, both)
-
-
-def _is_in_time(fact: Fact) -> bool:
-    return bool(
-        fact.base
-        and fact.base.how != "mean"
-        and {axis_of(label) for label in fact.key ^ fact.base.key} == {"time"}
-        and len(fact.key) == len(fact.base.key)
-    )
+    has_moved = claim.direction and not claim.is_comparison and claim.figure.text[0].isdigit()
+    rivals = dict(fact.base.key - fact.labels).keys() - TIME if fact.base else set()
+    if has_moved and rivals and not claim.references:
+        return False  # To rise is to differ from oneself, and not from a neighbour.
+    is_summary = fact.how in ("total", "mean", "count") or claim.heading or claim.direction
+    if is_summary and not _WHOLE.search(claim.clause) and not _AVERAGE.search(claim.clause):
+        # A figure of several together is not that of the one that stands beside it.
+        several = dict(fact.labels - claim.owners).keys() - TIME
+        if any(owner.dimension in several and owner.name in claim.clause for owner in claim.owners):
+            return False
+    return not fact.base or fact.base.measure != fact.measure or facts.fits(claim.references, both)
 
 
 def _has_direction(claim: Claim, fact: Fact) -> bool:
-    if not claim.direction or not fact.value:
-        return True
-    agrees = (fact.value > 0) == (claim.direction > 0)
-    if not fact.base or fact.how != "change":
-        return (
-            agrees
-            or (fact.value > 0 and not _CHANGE_COLUMN.search(fact.measure) and claim.figure.value >= 0)
-            or (fact.value > 0 and fact.how == "mention")
-        )
-    is_base_named = bool(claim.references & (fact.base.labels - fact.labels))
-    is_base_misread = bool(claim.references & (fact.labels - fact.base.labels)) and not is_base_named
-    if _is_in_time(fact) and claim.is_movement:
-        is_forward = sorted(fact.key, key=_coarse_first) > sorted(fact.base.key, key=_coarse_first)
-        return agrees and (
-            is_forward or (is_base_named and not claim.references & (fact.labels - fact.base.labels))
-        )
-    return agrees and not is_base_misread
-
-
-def _coarse_first(label: Label) -> int:
-    return TIME.index(label.dimension) if label.dimension in TIME else len(TIME)
+    """Whether the sign agrees, and a change goes forward in time or from the base that the text names."""
+    agrees = fact.value * claim.direction >= 0
+    if not claim.direction or not fact.base or fact.how != "change":
+        has_minus = claim.figure.value < 0 and fact.unit == PERCENT and fact.how != "text"
+        return agrees or not (fact.is_change or has_minus)
+    only_base, only_own = fact.base.labels - fact.labels, fact.labels - fact.base.labels
+    if claim.references & only_base and not claim.references & only_own:
+        return agrees
+    if not claim.is_comparison and fact.time_order(fact.base):
+        return agrees and fact.time_order(fact.base) > 0
+    is_reversed = claim.references & only_own or (claim.owners & only_base and not claim.owners & only_own)
+    return agrees and not (is_reversed and not claim.references & only_base)
 
 
 def _earlier(fact: Fact, series: list[Fact]) -> list[Fact]:
     """What a period is compared with when the text does not say: the one before, and a year before."""
-    index = next((index for index, each in enumerate(series) if each is fact), 0)
-    same_season = [
-        each for each in series[:index] if {label.dimension for label in each.key ^ fact.key} == {"year"}
-    ]
-    return [*series[max(index - 1, 0) : index], *same_season[-1:]]
+    earlier = series[: series.index(fact)]
+    return earlier[-1:] + [each for each in earlier if dict(each.key ^ fact.key).keys() == {"year"}][-1:]
 
 
-def _parts(series: list[Fact], axis: str, claim: Claim, named: Labels) -> Iterator[list[Fact]]:
-    """The members of a series that a sentence may add up: those it names, the others, or the top few."""
+def _parts(series: list[Fact], axis: str, namings: list[Labels], sentence: str) -> list[list[Fact]]:
+    """The members of a series that a sentence may add up: those it names, the others, or the first few."""
     parts = []
-    for labels in (named, claim.owners, claim.nearby):
-        own = frozenset(label for label in labels if axis_of(label) == axis)
-        parts.append([fact for fact in series if own & fact.key and _fits(own, fact.key)])
-        if re.search(r"(?i)other|rest|remaining|outside|exclud|without|còn lại", claim.sentence):
-            parts.append([fact for fact in series if fact not in parts[-1]])
-    few = re.search(
-        r"(?i)(?:top|bottom|first|last|these|other|largest|biggest) (two|three|four|five|six|ten|\d\d?)\b",
-        claim.sentence,
-    )
-    if few:
-        words = {"two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "ten": 10}
-        count = words.get(few[1].lower()) or int(few[1]) or 1
-        for order in (series, sorted(series, key=lambda fact: fact.value)):
+    for labels in namings:
+        named = frozenset(label for label in labels if facts.axis_of(label) == axis)
+        keys = {fact.key for fact in series if named & fact.key and facts.fits(named, fact.key)}
+        parts.append([fact for fact in series if fact.key in keys])
+        if reading.OTHERS.search(sentence):
+            parts.append([fact for fact in series if fact.key not in keys])
+    counts = [
+        int(few) if few.isdigit() else COUNTING.index(few) + 2 for few in _FEW.findall(sentence.lower())
+    ]
+    for count in range(2, 40) if _RUNNING.search(sentence) else counts:
+        for order in (series, sorted(series, key=abs)):
             parts += [order[:count], order[-count:]]
-    return (part for part in parts if 1 < len(part) < len(series))
-
-
-def _arithmetic(operands: list[tuple[bool, float]], gives_percent: bool) -> Iterator[float]:
-    """All that one step makes of two numbers. The flag of each says that it is a percentage."""
-    yield from (abs(100 - value) for is_percent, value in operands if is_percent and gives_percent)
-    for (a_is_percent, a), (b_is_percent, b) in permutations(operands, 2):
-        if a_is_percent == b_is_percent == gives_percent:
-            yield from (a + b, abs(a - b))
-        if a_is_percent or not b:
-            continue
-        if b_is_percent and not gives_percent:
-            yield from (a * b / 100, a * (1 + b / 100), a * (1 - b / 100))
-        elif not b_is_percent:
-            yield from (100 * a / b, 100 * abs(a - b) / b) if gives_percent else (a * b, a / b)
-
-
-def _reversed_movements(answer: str, right: list[tuple[Claim, float]]) -> Iterator[Doubt]:
-    """Find "rose from 288 to 197", in which both figures are right and the verb is not."""
-    for (first, start), (second, end) in pairwise(sorted(right, key=lambda each: each[0].figure.start)):
-        lead_in = Piece(
-            answer[max(first.figure.start - 60, 0) : first.figure.start], max(first.figure.start - 60, 0)
-        )
-        between = answer[first.figure.end : second.figure.start]
-        words = [
-            word
-            for word in MOVEMENT.finditer(lead_in.text)
-            if re.fullmatch(
-                r"[^.;|\n]{0,3}(?:[^.;|\n]|\.\d){0,30}\b(?:from|từ|to)[ *]+", lead_in.text[word.end() :]
-            )
-        ]
-        is_forward = bool(re.search(r"\b(?:from|từ)[ *]+$", lead_in.text))
-        joint = "to|lên|xuống|xuống còn" if is_forward else "from"
-        if (
-            (
-                words
-                and first.unit in (second.unit, "")
-                and re.fullmatch(rf"[^.;,|\n]{{0,30}}\b(?:{joint})[ *]+", between)
-            )
-            and start != end
-            and ((end > start) == is_forward) != bool(words[-1]["up"])
-        ):
-            yield _word_doubt(
-                words[-1],
-                lead_in,
-                f"points the wrong way for {first.figure.text} and {second.figure.text}.",
-            )
+    return [part for part in parts if 1 < len(part) < len(series)]
 
 
 def _doubt(figure: Figure, reason: str) -> Doubt:
     return Doubt(figure.text, figure.start, figure.end, f"“{figure.text}” {reason}")
 
 
-def _word_doubt(word: re.Match[str], piece: Piece, reason: str) -> Doubt:
-    return Doubt(word[0], piece.start + word.start(), piece.start + word.end(), f"“{word[0]}” {reason}")
-
-
-def unsupported(text: str, sources: Iterable[str]) -> list[str]:
-    """The doubtful figures of `text`, given sources that are plain texts."""
-    return list(dict.fromkeys(doubt.text for doubt in check_figures(text, map(Source, sources))))
+def _word_doubt(word: re.Match[str], offset: int, reason: str) -> Doubt:
+    return Doubt(word[0], offset + word.start(), offset + word.end(), f"“{word[0]}” {reason}")

@@ -1,49 +1,38 @@
-"""What the tools' results say: each value with its labels, and what a person would work out from them."""
+"""What the tools' results say: each value with its labels, and what a pivot table would make of them."""
 
 import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import combinations, permutations
 from typing import Any, NamedTuple
 
-from lib.figures.reading import (
-    MONTHS,
-    PERCENT,
-    TIME,
-    Label,
-    Labels,
-    Names,
-    currencies_in,
-    figures_in,
-    labels_of,
-    lines_in,
-    periods_in,
-    scale_in,
-    stems,
-    wording,
-)
+from lib.figures import reading
+from lib.figures.reading import MONTHS, PERCENT, TIME, Label, Labels, Names, periods_in, stems, wording
 
-MAX_SOURCE_CHARACTERS = 1_000_000
-MAX_GROUPED_CELLS = 150_000
+MAX_SOURCE_CHARACTERS = 300_000
+MAX_TABLE_CHARACTERS = 10_000
+MAX_GROUPED_CELLS = 30_000
 MAX_LABEL_CHARACTERS = 60
+MAX_DEPTH = 10
 # A smaller number in both a call and its result, such as a LIMIT, is more likely chance than an echo.
 SMALLEST_ECHO = 10_000
 COUNT = "count"
 # The ways to group rows by time: not at all, by year, by a year's quarters, by month over all years...
-PERIODS = [
-    (),
-    ("year",),
-    *(("year", part) for part in TIME[1:4]),
-    ("quarter",),
-    ("month",),
-    ("year", "month", "day"),
-]
+PERIODS = [(), ("year",), *(("year", part) for part in TIME[1:4]), ("month",), ("year", "month", "day")]
 
-_PERCENT_COLUMN = wording("%|pct|percent|percentage|share|rate|ratio|margin")
-_COUNT_COLUMN = wording("count|cnt|n|num|number|qty|quantity|units|orders|stock")
-_AMOUNT_COLUMN = wording("value|revenue|price|amount|sales|spent|spend|cost|avg|per")
+COUNT_WORDS = wording(
+    "count, cnt, n, num, number, qty, quantity, units, items, orders, customers, stock, volume, đơn"
+)
+AMOUNT_WORDS = wording(
+    r"value, worth, revenue, price, amount, sales, spen[dt], cost, av(?:era)?g\w*, per, doanh thu"
+)
+_NOUNS = "market seller sales revenue with at in"
+_PERCENT_WORDS = wording("pct, percent, percentage, share, rate, ratio, margin")
+_CHANGE_WORDS = wording("change, chg, growth, diff, difference, delta, mom, yoy, qoq")
+EARLIER_WORDS = wording("prev, previous, prior, last, old, before")
 _SQL_CONSTANT = re.compile(
     r"(?:select|,)\s*'?-?([\d.]+)%?'?\s*(?:as\b|from\b|union\b|;|$)|select\s+([\d.]+)\s*,", re.IGNORECASE
 )
@@ -61,39 +50,73 @@ class Source:
 
 
 class Fact(NamedTuple):
-    """A value that the data holds or implies.
-
-    `key` holds the labels that set it apart from its neighbours, and `labels` those of all the rows behind
-    it. `how` is "" for a value as the tool gave it. A share or a change also has the `base` that it is of.
-    """
+    """A value that the data holds or implies."""
 
     value: float
-    measure: str = ""
-    unit: str = ""
-    key: Labels = frozenset()
-    labels: Labels = frozenset()
-    how: str = ""
-    base: "Fact | None" = None
+    measure: str = ""  # The column that it comes from.
+    unit: str = ""  # "%", "times", "count", a currency, or "" if the column's name does not say.
+    key: Labels = frozenset()  # The labels that set it apart from its neighbours.
+    labels: Labels = frozenset()  # The labels of all the rows behind it.
+    how: str = (
+        ""  # Such as "total", "mean", "share" or "change"; "" for a cell, "text" for a number in prose.
+    )
+    base: "Fact | None" = None  # What a share is of, or a change is from.
+
+    def __abs__(self) -> float:
+        return abs(self.value)
+
+    @property
+    def is_amount(self) -> bool:
+        """Whether it can be added up, and be part of a whole."""
+        return self.how in ("", "total", "text") and self.unit != PERCENT
+
+    @property
+    def is_change(self) -> bool:
+        return self.how == "change" or self.value < 0 or bool(_CHANGE_WORDS.search(self.measure))
+
+    def is_like(self, other: "Fact") -> bool:
+        """Whether it makes sense to compare the two. Where the units are unknown, their sizes must tell."""
+        units = {self.unit, other.unit}
+        is_same_unit = len(units) == 1 or ("" in units and PERCENT not in units)
+        return is_same_unit and abs(self) / 10_000 < abs(other) < abs(self) * 10_000
+
+    def time_order(self, other: "Fact") -> int:
+        """1 if this is later than `other`, -1 if it is earlier, and 0 if their periods overlap."""
+        by_name = bool(EARLIER_WORDS.search(other.measure)) - bool(EARLIER_WORDS.search(self.measure))
+        for own, others in zip(shared_period([self.labels]), shared_period([other.labels]), strict=False):
+            if own != others and own.dimension == others.dimension and not by_name:
+                return 1 if own > others else -1
+        return by_name
 
     def __str__(self) -> str:
-        number = f"{self.value:,.0f}" if abs(self.value) >= 1000 else f"{round(self.value, 2):g}"
-        if self.unit == PERCENT:
-            number = f"{self.value:{'+' if self.how == 'change' else ''}.1f}%"
-        against = (
-            f" against {self.base.subject}" if self.base and self.base.subject and self.how != "share" else ""
+        sign = "+" if self.how == "change" else ""
+        places = 1 if self.unit == PERCENT else 0 if abs(self.value) >= 1000 or self.value % 1 == 0 else 2
+        measure = " ".join(word for word in self.measure.split() if not reading.currencies_in(word))
+        base = (
+            self.base._replace(key=self.base.key - self.key).subject
+            if self.base and self.how != "share"
+            else ""
         )
-        what = " ".join(filter(None, [self.how and f"{self.how} of", self.measure]))
-        return f"{number} ({': '.join(filter(None, [self.subject + against, what]))})".removesuffix(" ()")
+        against = f"against {base}" if base and base not in self.subject else ""
+        how = (
+            f"{self.how} of"
+            if self.how not in ("", "text", "ratio") and not measure.startswith(self.how)
+            else ""
+        )
+        about = ", ".join(filter(None, [f"{how} {measure}".strip(), f"{self.subject} {against}".strip()]))
+        return f"{self.value:{sign},.{places}f}{PERCENT * (self.unit == PERCENT)} ({about})".removesuffix(
+            " ()"
+        )
 
     @property
     def subject(self) -> str:
         """Its labels in words, such as "North, Mar 2026"."""
-        time = dict(label for label in self.key if label.dimension in TIME)
-        names = sorted(label.name for label in self.key if label.dimension not in TIME)[:3]
-        parts = [f"{part[0].upper()}{int(time[part])}" for part in ("half", "quarter") if part in time]
+        time = {dimension: int(name) for dimension, name in shared_period([self.labels])}
+        period = [f"{part[0].upper()}{time[part]}" for part in ("quarter", "half") if part in time][:1]
         if "month" in time:
-            parts = [time.get("day", ""), MONTHS[int(time["month"]) - 1]]
-        return ", ".join(filter(None, [*names, " ".join([*parts, time.get("year", "")]).strip()]))
+            period = [str(time.get("day", "")), MONTHS[time["month"] - 1]]
+        names = sorted(label.name for label in self.key if label.dimension not in TIME)[:3]
+        return ", ".join(filter(None, [*names, " ".join([*period, str(time.get("year", ""))]).strip()]))
 
 
 class Row(NamedTuple):
@@ -102,217 +125,218 @@ class Row(NamedTuple):
 
 
 class Facts:
-    """All that some sources say. A series is the facts that differ in one dimension only, or only in time."""
+    """All that some sources say.
 
-    def __init__(self, sources: Iterable[Source], counts_partial_rows: bool) -> None:
-        self.all: list[Fact] = []
+    `cells` are the values as given. `groups` hold totals and means by key, for each grouping of the rows.
+    `series` are the facts that differ only along one axis, which is time or another dimension, in order.
+    """
+
+    def __init__(self, sources: list[Source], counts_partial_rows: bool) -> None:
+        self.cells: list[Fact] = []
+        self.groups: defaultdict[Labels, list[Fact]] = defaultdict(list)
         self.series: list[tuple[str, list[Fact]]] = []
         self.currencies: set[str] = set()
+        self.criteria: set[float] = set()  # The numbers in the calls, such as a query's threshold.
+        self.lines: set[str] = set()  # A line that an answer copies whole needs no check.
         self.is_truncated = False
         self.most_rows = 0
         self._dimensions: dict[str, str] = {}
         self._cells_left = MAX_GROUPED_CELLS
-        tables = self._read(list(sources))
+        tables = list(self._read(sources))
         self.names = Names(Label(dimension, name) for name, dimension in self._dimensions.items())
-        alike: defaultdict[frozenset[str], list[list[Row]]] = defaultdict(list)
+        alike = defaultdict(list)
         for rows, is_partial in tables:
-            rows = self._unpivoted(rows)
-            for row in rows:
-                self.all += [
-                    Fact(value, name, unit_of(name), row.labels, row.labels)
-                    for name, value in row.values.items()
-                ]
+            rows += self._unpivoted(rows)
+            self._add_cells(rows)
             if counts_partial_rows or not is_partial:
-                shape = {name for row in rows for name in [*row.values, *dict(row.labels)]}
-                alike[frozenset(shape)].append(rows)
+                alike[frozenset(name for row in rows for name in [*row.values, *dict(row.labels)])].append(
+                    rows
+                )
         for same in alike.values():
             # One call for each quarter, say, makes one table of the year. Calls may overlap.
             merged = {(row.labels, *row.values.values()): row for rows in same for row in rows}
             for rows in [list(merged.values()), *same] if len(same) > 1 else same:
-                self._add_groups(rows)
+                self._group(rows)
+        self.measures = {stems(name) for name in {fact.measure for fact in self.cells} if name}
+        self.nouns = stems(" ".join([_NOUNS, *{fact.measure for fact in self.groups[frozenset()]}]))
 
-    def _read(self, sources: list[Source]) -> list[tuple[list[Row], bool]]:
-        """Read the newest sources first, so that it is the oldest that a limit leaves out."""
-        tables: list[tuple[list[Row], bool]] = []
+    def _read(self, sources: list[Source]) -> Iterator[tuple[list[Row], bool]]:
+        """Give each table, and whether it was cut short. Newest first, so a limit drops the oldest."""
         room = MAX_SOURCE_CHARACTERS
         for source in reversed(sources):
-            text, call = source.result[:room], " ".join(map(str, source.arguments.values()))
+            text, call = source.result[: max(room, 0)], " ".join(map(str, source.arguments.values()))[:10_000]
             room -= len(text)
-            self.currencies.update(currencies_in(text))
-            if re.match(r"\s*(select|with)\b", call, re.IGNORECASE) and not re.search(r"(?i)\bfrom\b", call):
+            self.currencies.update(reading.currencies_in(text))
+            self.criteria.update(abs(figure.value) for figure in reading.figures_in(call))
+            self.lines.update([] if source.failed else map(str.strip, text.splitlines()))
+            if re.match(r"(?is)\s*(select|with)\b(?!.*\bfrom\b)", call):
                 continue  # A query that reads no table gives back only what the model put in.
             is_partial = bool(re.search(r'"truncated": ?true', text))
             # A condition such as `day >= '2026-03'` names a period that the rows are not limited to.
-            periods = [] if re.search("[<>]", call) else [each.labels for each in periods_in(call)]
-            for records, period in _tables_in(_parsed(text), _shared_period(periods)):
-                if len(records) > 1 and not self.most_rows:
-                    self.is_truncated = is_partial
-                self.most_rows = max(self.most_rows, len(records) if len(records) > 1 else 0)
-                tables.append((self._rows(records, period, _echoes(call, source.failed)), is_partial))
-        return tables
+            period = shared_period(
+                [] if re.search("[<>]", call) else [each.labels for each in periods_in(call)]
+            )
+            echoes = _echoes(call, source.failed)
+            for records, inner_period in _tables_in(_parsed(text), period):
+                if len(records) > 1:
+                    self.is_truncated = self.is_truncated if self.most_rows else is_partial
+                    self.most_rows = max(self.most_rows, len(records))
+                yield self._rows(records, inner_period, echoes), is_partial
 
     def _rows(self, records: list[Record], period: Labels, echoes: set[float]) -> list[Row]:
-        rows = [Row(frozenset(), {}) for _ in records]
-        labels: list[set[Label]] = [set() for _ in records]
-        dates: list[list[Labels]] = [[] for _ in records]
-        for column in dict.fromkeys(name for record in records for name in record):
-            name = re.sub(r"[\W_]+(?<!%)|(?<=[a-z])(?=[A-Z])", " ", column).strip().lower()
-            cells = [record.get(column) for record in records]
-            if all(isinstance(cell, int | float) and abs(cell) in echoes for cell in cells):
-                continue
-            known = (
-                self._dimensions[cell] for cell in cells if isinstance(cell, str) and cell in self._dimensions
-            )
-            dimension = next(known, f"{name} {len(self._dimensions)}")
-            for index, cell in enumerate(cells):
-                date = _period_of(cell, name)
-                cell = name if cell is True and name != "truncated" else cell
-                if date:
-                    dates[index].append(date)
-                elif isinstance(cell, str):
-                    found = [each for each in figures_in(cell) if abs(each.value) not in echoes]
-                    for figure in found:
-                        unit = PERCENT if figure.percent else ""
-                        self.all += [Fact(value, unit=unit, how="mention") for value, _ in figure.readings]
-                    if 0 < len(cell) <= MAX_LABEL_CHARACTERS and name:
-                        labels[index].add(Label(self._dimensions.setdefault(cell, dimension), cell))
-                elif isinstance(cell, int | float) and not isinstance(cell, bool) and abs(cell) < 1e30:
-                    rows[index].values[name] = cell
-        for index, row in enumerate(rows):
-            time = dict(period) | dict(_shared_period(dates[index]))
-            rows[index] = Row(frozenset(labels[index]) | {Label(*part) for part in time.items()}, row.values)
+        """Sort each record's cells into labels and values. Columns that share a label are one dimension."""
+        columns = defaultdict(list)
+        for record in records:
+            for column, cell in record.items():
+                columns[column].append(cell)
+        readers = {}
+        for column, cells in columns.items():
+            name = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column))).lower()
+            known = (self._dimensions.get(cell) for cell in cells if isinstance(cell, str))
+            if not all(isinstance(cell, int | float) and abs(cell) in echoes for cell in cells):
+                readers[column] = name, next(filter(None, known), f"{name} #{sorted(columns)}")
+        rows = []
+        for record in records:
+            labels, values = dict(period) | dict(_period_of(record)), {}
+            for column in filter(readers.__contains__, record):
+                (name, dimension), cell = readers[column], record[column]
+                if cell is True and name != "truncated":
+                    cell = name
+                if isinstance(cell, str) and not _period_of({name: cell}):
+                    self.cells += [fact for fact in _numbers_in(cell) if abs(fact.value) not in echoes]
+                    if name and 0 < len(cell) <= MAX_LABEL_CHARACTERS and not cell.endswith("."):
+                        labels[self._dimensions.setdefault(cell, dimension)] = cell
+                elif type(cell) in (int, float) and abs(cell) < 1e30 and not _period_of({name: cell}):
+                    values[name] = cell
+            rows.append(Row(frozenset(map(Label._make, labels.items())), values))
         return rows
 
+    def _add_cells(self, rows: list[Row]) -> None:
+        for labels, values in rows:
+            for name, value in values.items():
+                # A row's period is not that of its previous value, and a lone change is between two periods.
+                is_timeless = EARLIER_WORDS.search(name) or (len(rows) == 1 and _CHANGE_WORDS.search(name))
+                own = frozenset(each for each in labels if axis_of(each) != "time") if is_timeless else labels
+                self.cells.append(Fact(value, name, unit_of(name), own, own))
+
     def _unpivoted(self, rows: list[Row]) -> list[Row]:
-        """Make a column such as `revenue_2025` or `returned_orders` a row with that label."""
-        columns = {}
-        for name in {name for row in rows for name in row.values}:
+        """Move a column such as `revenue_2025` or `returned_orders` into rows of its own, with that label."""
+        moved = []
+        for name in sorted({name for row in rows for name in row.values}):
             mentions = self.names.find(re.sub(r"(\d{4}) (\d\d)\b", r"\1-\2", name).replace("may", "May"))
-            measure = name
-            for mention in reversed(mentions):
-                measure = measure[: mention.start] + measure[mention.end :]
-            labels = labels_of(mentions)
-            if len(dict(labels)) == len(labels) > 0:
-                columns[name] = _with_longer_periods(labels), " ".join(measure.split()) or "value"
-        extra = []
-        for row in rows:
-            for name, (labels, measure) in columns.items():
-                if name in row.values:
-                    extra.append(
-                        Row(
-                            frozenset(map(Label._make, (dict(row.labels) | dict(labels)).items())),
-                            {measure: row.values[name]},
-                        )
+            labels = reading.labels_of(mentions)
+            if 0 < len(labels) == len(dict(labels)):
+                measure = f"{name[: mentions[0].start]} {name[mentions[-1].end :]}".strip() or "figure"
+                for row in (row for row in rows if name in row.values):
+                    both = dict(row.labels) | dict(_with_longer_periods(labels))
+                    moved.append(
+                        Row(frozenset(map(Label._make, both.items())), {measure: row.values.pop(name)})
                     )
-        return rows + extra
+        return moved
 
-    def _add_groups(self, rows: list[Row]) -> None:
-        """Group the rows as a pivot table would: by up to two dimensions, and by each length of period."""
+    def _group(self, rows: list[Row]) -> None:
+        """Group the rows by up to two dimensions, and by each length of period."""
         names = defaultdict(set)
-        for label in {label for row in rows for label in row.labels}:
-            names[label.dimension].add(label.name)
-        varying = sorted(name for name in names if name not in TIME)
-        repeating = [name for name in varying if 1 < len(names[name]) < len(rows)]
-        periods = {tuple(part for part in parts if len(names[part]) > 1) for parts in PERIODS}
-        for dimension in [*varying, "year", "month", "day"]:
-            if names[dimension]:
-                self.all.append(
-                    Fact(len(names[dimension]), dimension.rstrip("0123456789 "), COUNT, how="count")
-                )
-        for dimensions in [(), *((name,) for name in varying), *combinations(repeating, 2)]:
-            for period in sorted(periods):
-                self._cells_left -= sum(len(row.values) + 1 for row in rows) * 5
-                if self._cells_left > 0 or not (dimensions or period):
-                    self._add_grouping(rows, dimensions, period)
+        for dimension, name in {label for row in rows for label in row.labels}:
+            names[dimension].add(name)
+        for dimension, distinct in names.items():
+            self.groups[frozenset()].append(Fact(len(distinct), dimension.split(" #")[0], COUNT, how="count"))
+        others = sorted(names.keys() - TIME)
+        repeating = [name for name in others if 1 < len(names[name]) < len(rows)]
+        periods = sorted({tuple(part for part in parts if len(names[part]) > 1) for parts in PERIODS})
+        size = sum(len(row.values) + 1 for row in rows)
+        for dimensions in [(), *combinations(others, 1), *combinations(repeating, 2)]:
+            for period in periods:
+                if self._cells_left > 0 or not dimensions + period:
+                    self._cells_left -= size
+                    self._group_by(rows, dimensions + period)
 
-    def _add_grouping(self, rows: list[Row], dimensions: tuple[str, ...], period: tuple[str, ...]) -> None:
+    def _group_by(self, rows: list[Row], dimensions: tuple[str, ...]) -> None:
         groups = defaultdict(list)
         for row in rows:
-            key = frozenset(label for label in row.labels if label.dimension in dimensions + period)
-            if len(key) == len(dimensions + period):
-                groups[key].append(row)
+            labels = dict(row.labels)
+            if all(dimension in labels for dimension in dimensions):
+                groups[tuple(Label(dimension, labels[dimension]) for dimension in dimensions)].append(row)
         series = defaultdict(list)
-        for key in sorted(groups, key=_time_order):
-            for fact in _summaries(key, groups[key]):
-                self.all.append(fact)
-                kind = fact.measure, fact.how == "mean"
-                for axis in [*dimensions, *(["time"] if period else [])]:
-                    others = frozenset(label for label in key if axis_of(label) != axis)
-                    series[axis, others, kind].append(fact)
-                if fact.how in ("", "total") and fact.unit != PERCENT:
-                    series["measure", key, (fact.unit.replace(COUNT, ""), False)].append(fact)
-        self.series += [(axis, facts) for (axis, _, _), facts in series.items() if len(facts) > 1]
+        for key in sorted(groups):
+            facts = list(_summaries(frozenset(key), groups[key]))
+            self.groups[frozenset(key)] += facts
+            for axis in dict.fromkeys(map(axis_of, key)):
+                others = tuple(label for label in key if axis_of(label) != axis)
+                for fact in (fact for fact in facts[1:] if not EARLIER_WORDS.search(fact.measure)):
+                    series[axis, others, fact.measure, fact.how == "mean"].append(fact)
+        self.series += [(axis, facts) for (axis, *_), facts in series.items() if len(facts) > 1]
 
 
 def axis_of(label: Label) -> str:
     return "time" if label.dimension in TIME else label.dimension
 
 
+def fits(named: Labels, labels: Labels, but_for: str = "") -> bool:
+    """Whether, in each dimension that both have, they share a label."""
+    disputed = {label.dimension for label in named if axis_of(label) != but_for} - dict(named & labels).keys()
+    return not disputed or not any(label.dimension in disputed for label in labels)
+
+
+@lru_cache(maxsize=1024)
 def unit_of(column: str) -> str:
     """Tell from a column's name whether it holds percentages, money or counts. Often it does not say."""
-    if _PERCENT_COLUMN.search(column):
+    if _PERCENT_WORDS.search(column):
         return PERCENT
-    is_count = _COUNT_COLUMN.search(column) and not _AMOUNT_COLUMN.search(column)
-    return next(iter(currencies_in(column)), COUNT if is_count else "")
+    is_count = COUNT_WORDS.search(column) and not AMOUNT_WORDS.search(column)
+    return next(iter(reading.currencies_in(column)), COUNT if is_count else "")
 
 
 def combined(facts: list[Fact], how: str = "total") -> Fact:
     """Add facts up, or take their mean."""
     value = sum(fact.value for fact in facts) / (len(facts) if how == "mean" else 1)
     key = frozenset.intersection(*(fact.key for fact in facts))
-    return facts[0]._replace(
-        value=value, key=key, labels=frozenset().union(*(fact.labels for fact in facts)), how=how
-    )
+    labels = frozenset().union(*(fact.labels for fact in facts))
+    return Fact(value, facts[0].measure, facts[0].unit, key, labels, how)
 
 
-def share(part: Fact, whole: Fact) -> Fact:
-    return part._replace(
-        value=100 * part.value / (whole.value or 1e-30), unit=PERCENT, how="share", base=whole
-    )
+def comparisons(fact: Fact, base: Fact, with_share: bool = True) -> list[Fact]:
+    """How `fact` compares with `base`: the difference, and then as a percentage, a multiple and a share."""
+    results = [("change", fact.unit, fact.value - base.value)] if fact is not base else []
+    if results and base.value > 0 and fact.unit != PERCENT:
+        ratio = fact.value / base.value
+        results += [("change", PERCENT, 100 * ratio - 100), ("multiple", "times", ratio)]
+        results += [("share", PERCENT, 100 * ratio)] if with_share else []
+    return [Fact(value, fact.measure, unit, fact.key, fact.labels, how, base) for how, unit, value in results]
 
 
-def comparisons(fact: Fact, base: Fact) -> Iterator[Fact]:
-    """How `fact` compares with `base`: the difference, and that as a percentage and as a multiple."""
-    yield fact._replace(value=fact.value - base.value, how="change", base=base)
-    if base.value and fact.unit != PERCENT:
-        yield fact._replace(
-            value=100 * (fact.value - base.value) / abs(base.value), unit=PERCENT, how="change", base=base
-        )
-        yield fact._replace(value=fact.value / base.value, unit="times", how="multiple", base=base)
+def shared_period(periods: Iterable[Labels]) -> tuple[Label, ...]:
+    """The shortest period that holds all of `periods`, from its year down."""
+    labels = frozenset().union(*map(_with_longer_periods, periods))
+    shared: list[Label] = []
+    for dimension in TIME:
+        found = [label for label in labels if label.dimension == dimension]
+        if len(found) > 1:
+            break
+        shared += found
+    return tuple(shared)
 
 
 def _summaries(key: Labels, rows: list[Row]) -> Iterator[Fact]:
-    """One group's count, totals and means, and such ratios and products as revenue per order."""
+    """One group's count, then its totals and means, and such ratios and products as revenue per order."""
     labels = frozenset().union(*(row.labels for row in rows))
     yield Fact(len(rows), "rows", COUNT, key, labels, "count")
     totals = []
-    for name in dict.fromkeys(name for row in rows for name in row.values):
+    for name in dict.fromkeys(name for row in rows for name in row.values if "id" not in name.split()):
         values = [row.values[name] for row in rows if name in row.values]
-        if "id" not in name.split():
-            totals.append(
-                Fact(sum(values), name, unit_of(name), key, labels, "total" if len(values) > 1 else "")
-            )
-            yield totals[-1]
-            if len(values) > 1:
-                yield totals[-1]._replace(value=sum(values) / len(values), how="mean")
-    for amount, count in permutations([fact for fact in totals if fact.unit != PERCENT][:5], 2):
+        total = Fact(sum(values), name, unit_of(name), key, labels, "total" if len(values) > 1 else "")
+        if _CHANGE_WORDS.search(name):
+            continue  # The tool has worked this out already.
+        if total.unit != PERCENT and not EARLIER_WORDS.search(name):
+            totals.append(total)
+        yield from [total, total._replace(value=total.value / len(values), how="mean")][: len(values)]
+    for amount, count in permutations(totals[:5], 2):
         if count.unit in (COUNT, "") and amount.value > count.value > 0:
-            yield amount._replace(
-                value=amount.value / count.value, measure=f"{amount.measure} ÷ {count.measure}", how="ratio"
-            )
-            if stems(amount.measure) & stems("price cost"):
-                product = sum(
-                    row.values.get(amount.measure, 0) * row.values.get(count.measure, 0) for row in rows
-                )
-                yield amount._replace(
-                    value=product, measure=f"{amount.measure} × {count.measure}", how="total"
-                )
-
-
-def _time_order(key: Labels) -> list[tuple[int, str]]:
-    return sorted(
-        (TIME.index(each.dimension) if each.dimension in TIME else len(TIME), each.name) for each in key
-    )
+            name, per = amount.measure, count.measure
+            yield amount._replace(value=amount.value / count.value, measure=f"{name} ÷ {per}", how="ratio")
+            if "price" in name:
+                product = sum(row.values.get(name, 0) * row.values.get(per, 0) for row in rows)
+                yield amount._replace(value=product, measure=f"{name} × {per}", how="total")
 
 
 def _parsed(text: str) -> Any:
@@ -323,95 +347,65 @@ def _parsed(text: str) -> Any:
         return text
 
 
-def _tables_in(data: Any, period: Labels, depth: int = 0) -> Iterator[tuple[list[Record], Labels]]:
+def _tables_in(data: Any, period: Iterable[Label], depth: int = 0) -> Iterator[tuple[list[Record], Labels]]:
     """Find the lists of records at any depth, each with the period that the fields around it name."""
-    if isinstance(data, str):
-        yield [{"": data}], frozenset()
-        yield from ((records, frozenset()) for records in _markdown_tables(data))
-    elif (
-        isinstance(data, dict)
-        and isinstance(data.get("columns"), list)
-        and isinstance(data.get("rows"), list)
-    ):
-        columns = [
-            f"{name}{'_' * data['columns'][:index].count(name)}" for index, name in enumerate(data["columns"])
-        ]
-        rows = [
-            dict(zip(columns, row, strict=False)) if isinstance(row, list) else row for row in data["rows"]
-        ]
-        yield from _tables_in({**data, "columns": None, "rows": rows}, period, depth)
-    elif depth < 10:
-        records = [
-            item if isinstance(item, dict) else {"value": item}
-            for item in (data if isinstance(data, list) else [data])
-        ]
-        yield records, period
-        for record in records:
-            dates = [_period_of(cell, name) for name, cell in record.items()]
-            inner = _shared_period([date for date in dates if date]) if any(dates) else period
-            for cell in record.values():
-                if isinstance(cell, dict | list):
-                    yield from _tables_in(cell, inner, depth + 1)
+    match data:
+        case str():
+            yield [{"": data}], frozenset()
+        case {"columns": list(columns), "rows": list(rows)} if all(isinstance(row, list) for row in rows):
+            names = [
+                f"{name} {index}" if name in columns[:index] else str(name)
+                for index, name in enumerate(columns)
+            ]
+            records = [dict(zip(names, row, strict=False)) for row in rows]
+            yield from _tables_in({**data, "columns": None, "rows": records}, period, depth)
+        case _ if depth < MAX_DEPTH:
+            items = data if isinstance(data, list) else [data]
+            records = [item if isinstance(item, dict) else {"value": item} for item in items]
+            yield records, frozenset(period)
+            for record in records:
+                for cell in record.values():
+                    if isinstance(cell, dict | list):
+                        yield from _tables_in(cell, _period_of(record) or period, depth + 1)
 
 
-def _markdown_tables(text: str) -> Iterable[list[Record]]:
-    tables = defaultdict(list)
-    for line in lines_in(text):
-        record: Record = {}
-        for heading, cell in zip(line.headings, line.pieces, strict=False):
-            record[heading] = written = cell.text.strip(" *")
-            figures = figures_in(written)
-            if len(figures) == 1 and len(written) <= len(figures[0].text) + 4 and not periods_in(written):
-                power = 0 if figures[0].has_scale else scale_in(heading)
-                del record[heading]
-                record[f"{heading} %" if figures[0].percent else heading] = figures[0].value * 10**power
-        if record and not re.match(r"(?i)\W*(total|tổng)", line.text):
-            tables[tuple(line.headings)].append(record)
-    return tables.values()
+def _numbers_in(text: str) -> Iterator[Fact]:
+    """The figures of a text, such as a script's report, without their labels."""
+    figures = [(figure, figure.percent) for figure in reading.quantities_in(text)]
+    if figures and "|" in text:  # In a table, a heading may give the scale or the percent sign.
+        claims = reading.claims_in(reading.lines_in(text[:MAX_TABLE_CHARACTERS]), Names([]))
+        figures += [(claim.figure, claim.unit == PERCENT) for claim in claims if claim.heading]
+    for figure, is_percent in figures:
+        yield from (Fact(value, unit=PERCENT * is_percent, how="text") for value, _ in figure.readings)
 
 
-def _period_of(cell: object, column: str) -> Labels:
-    """The period that a cell names, as "2026-03" does, or as 3 does in a column named month."""
-    if not isinstance(cell, str | int) or isinstance(cell, bool) or len(str(cell)) > 30:
-        return frozenset()
-    text = str(cell)
-    for part, prefix in {"month": "T", "mo": "T", "mm": "T", "quarter": "Q", "qtr": "Q", "half": "H"}.items():
-        text = prefix + text if column == part and text.isdigit() and len(text) < 3 else text
-    if isinstance(cell, int) and text.isdigit() and column not in ("year", "yr", "y"):
-        return frozenset()
-    periods = periods_in(re.sub(r"[T ]\d\d:.*", "", text).replace("-Q", " Q").replace("-H", " H"))
-    is_whole_cell = (
-        len(periods) == 1 and periods[0].start == 0 and not text[periods[0].end :].lstrip("T ")[:1].isalpha()
-    )
-    return _with_longer_periods(periods[0].labels) if is_whole_cell else frozenset()
+def _period_of(record: Record) -> tuple[Label, ...]:
+    """The period that a record's cells name, as "2026-03" does, or as 3 does in a column named month."""
+    periods = []
+    for column, cell in record.items():
+        if type(cell) is str or (type(cell) is int and column in ("year", "month", "quarter")):
+            text = str(cell)[:30]
+            if text.isdigit() and len(text) < 3 and column in ("month", "quarter"):
+                text = ("tháng " if column == "month" else "Q") + str(int(text))
+            text = re.sub(r"[T ]\d\d:.*", "", text).replace("-Q", " Q").replace("-H", " H")
+            periods += [each.labels for each in periods_in(text) if each.end - each.start == len(text)]
+    return shared_period(periods) if periods else ()
 
 
 def _with_longer_periods(labels: Labels) -> Labels:
     """March is also in the first quarter and the first half."""
-    time = dict(labels)
-    if "month" in time:
-        time["quarter"] = f"{(int(time['month']) + 2) // 3:02}"
-    if "quarter" in time:
-        time["half"] = f"{(int(time['quarter']) + 1) // 2:02}"
-    return frozenset(map(Label._make, time.items()))
-
-
-def _shared_period(periods: list[Labels]) -> Labels:
-    """The shortest period that holds all of `periods`."""
-    labels = frozenset().union(*map(_with_longer_periods, periods))
-    shared: set[Label] = set()
-    for dimension in TIME:
-        found = {label for label in labels if label.dimension == dimension}
-        if len(found) > 1:
-            break
-        shared |= found
-    return frozenset(shared)
+    more = set(labels)
+    for short, long, length in [("month", "quarter", 3), ("quarter", "half", 2)]:
+        more |= {Label(long, f"{(int(name) - 1) // length + 1:02}") for part, name in more if part == short}
+    return frozenset(more)
 
 
 def _echoes(call: str, failed: bool) -> set[float]:
     """The numbers that a result may only be repeating: a made-up argument does not come back as data."""
-    sent = {abs(figure.value) for figure in figures_in(call)}
+    sent = {abs(figure.value) for figure in reading.figures_in(call)}
     constants = {
-        abs(figure.value) for found in _SQL_CONSTANT.findall(call) for figure in figures_in("".join(found))
+        abs(figure.value)
+        for found in _SQL_CONSTANT.findall(call)
+        for figure in reading.figures_in("".join(found))
     }
     return constants | {value for value in sent if failed or value >= SMALLEST_ECHO}

@@ -1,13 +1,18 @@
 """Reading a text in English or Vietnamese: its figures, and the labels and words that stand beside each."""
 
-# ruff: noqa: E501
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import combinations, pairwise, zip_longest
+from itertools import combinations, pairwise
 from typing import NamedTuple
+
+
+def wording(words: str, then: str = "") -> re.Pattern[str]:
+    """Compile a pattern for any of some whole words. They are separated by commas, and may be patterns."""
+    return re.compile(rf"(?<!\w)(?:{words.replace(', ', '|')})(?!\w){then}", re.IGNORECASE)
+
 
 MAX_DIGITS = 30
 SCALES = {
@@ -40,13 +45,13 @@ _ENDS = rf"(?!\w|[.,]\d|\ ?(?:%|₫|(?:{_SCALE}|vnd|percent)\b))"
 _NOT_A_FIGURE = rf"""
     ^[ \t>#*]*+\d{{1,3}}[.)](?=\**[ \t]+\S)                         # list numbering
   | https?://\S++
-  | ^\|[ *]*+\d\d?[ *]*+(?=\|(?:[^|\n]*+\|){{2}})                   # a rank in a table's first column
   | \#\d++{_ENDS}
   | (?<!\w)_*+(?:
         {_YEAR}[-/](?:1[0-2]|0?[1-9]|q[1-4])(?:[-/]{_DAY}(?:T[\d:.+Z-]++)?)?{_ENDS}
       | (?:{_DAY}[-/.]{_DAY}[-/.]|{_DAY}/){_YEAR}{_ENDS}
       | \d\d?:\d\d(?::\d\d)?{_ENDS}
-      | (?:(?:{_DAY}[-–])?{_DAY}\ )?{_MONTH}(?:\.?\ {_DAY}(?:[-–]{_DAY})?{_ENDS})?(?:[.,]?[ -]{_YEAR}{_ENDS})?
+      | (?:(?:{_DAY}[-–])?{_DAY}\ )?{_MONTH}(?:\.?\ {_DAY}(?:[-–]{_DAY})?{_ENDS})?
+        (?:[.,]?[ -]{_YEAR}{_ENDS})?
       | (?:in|since|during|year|năm|q[1-4])\ {_YEAR}{_ENDS}
       | (?:step|top|bottom|rank|week|id|no\.|ngày|tháng|quý)\ \d++(?:[-–/]\d\d?)?(?:/{_YEAR})?{_ENDS}
       | \d++(?:st|nd|rd|th)\b
@@ -57,10 +62,10 @@ _NOT_A_FIGURE = rf"""
     )
 """
 _FIGURE = rf"""
-    (?:(?: \b(?P<about>about|around|roughly|nearly|almost|approx\w*+\.?|some|close\ to|khoảng|gần|xấp\ xỉ)[ ]
+    (?P<hedge>(?: \b(?:about|around|roughly|nearly|almost|approx\w*+\.?|some|close\ to|khoảng|gần|xấp\ xỉ)[ ]
          | \b(?P<over>over|above|more\ than|at\ least|hơn|trên)[ ]
          | \b(?P<under>under|below|less\ than|within|at\ most|dưới)[ ]
-         | (?P<tilde>[~≈])\ ? )\**(?:vnd\ ?|₫)?)?
+         | [~≈]\ ? )\**(?:vnd\ ?|₫)?)?
     (?P<figure>
         (?P<sign>(?<![\w%])[-+−–▲▼↑↓]₫?|[▲▼↑↓]\ )? (?:[$€£¥]\ ?|(?:usd|eur)\ ?)?
         (?P<digits>\d{{1,3}}(?:(?:[\u00a0\u202f]\d{{3}})++|(?:\ \d{{3}}){{2,}}+)(?:[.,]\d++)?(?!\d)
@@ -79,59 +84,58 @@ _SPELLINGS = [
 ]
 _CURRENCY = "|".join(map(re.escape, sorted(CURRENCIES, key=len, reverse=True)))
 _CURRENCY_WORD = re.compile(rf"(?<![^\W\d_])(?:{_CURRENCY})(?![^\W\d_])", re.IGNORECASE)
-_CURRENCY_BESIDE = re.compile(rf"(?:{_CURRENCY}) ?\0|\0[ *]*(?:{_CURRENCY})(?!\w)", re.IGNORECASE)
 _SCALE_WORD = re.compile(rf"(?<![\w'’])(?!t\b)({_SCALE})s?\b(?![.\d])", re.IGNORECASE)
 _WORD = re.compile(r"(?:[^\W_]|[\u0300-\u036f])+")
 _PERIOD = re.compile(
     rf"""(?<![^\W_])(?<!\d[.,])(?:
         (?P<year>{_YEAR})(?:-(?P<month>0[1-9]|1[0-2])(?:-(?P<day>\d\d))?)?
       | (?:tháng\ |t|(?=\d\d?/{_YEAR}))(?P<month_number>1[0-2]|0?[1-9])
-      | (?P<month_name>{_MONTH})
+      | (?:(?P<day_first>{_DAY})\ )?(?P<month_name>{_MONTH})(?:\ (?P<day_last>{_DAY})\b(?![.,]?\d|%))?
       | (?:q|quý\ )(?P<quarter>[1-4]) | h(?P<half>[12])
       | (?P<ordinal>first|second|third|fourth)[ -](?P<part>quarter|half)
     )(?![^\W_]|[.,]\d)""",
     re.VERBOSE | re.IGNORECASE,
 )
 _SENTENCE = re.compile(
-    r"(?:\b(?:vs|tp|approx|e\.g|no|" + "|".join(MONTHS) + r")\.|[^.!?]|[.!?](?![*\"”)]*\s))+.?", re.IGNORECASE
+    rf"(?:^\W*\d+\.|\b(?:vs|tp|approx|e\.g|{'|'.join(MONTHS)})\.|[^.!?]|[.!?](?![*\"”)]*\s)){{1,1000}}+[.!?]?",
+    re.IGNORECASE,
 )
-_RULE = re.compile(r"[ |:-]*\|[ |:-]*")
+_CELL = re.compile(r"(?:^\s*\|)?+([^|]*)\|?")
 
-
-def wording(words: str, then: str = "") -> re.Pattern[str]:
-    """Compile a pattern for any of `words`, which are separated by bars, as whole words."""
-    return re.compile(rf"(?<!\w)(?:{words})(?!\w){then}", re.IGNORECASE)
-
-
-_UP = r"rose|ris(?:e|es|en|ing)|gr[eo]w(?:s|n|th|ing)?|increas\w+|(?:gain|climb|jump|surg)\w*|(?<!made )(?<!make )(?<!makes )(?<!making )up|tăng"
-_DOWN = r"fell|fall\w*|(?:drop|declin|decreas|dip|slip|plung)\w*|shr[aiu]nk|down|lost|giảm"
-_MORE, _LESS = (
-    "more|higher|above|ahead|larger|bigger|greater|dearer",
-    "less|lower|below|behind|smaller|fewer|cheaper",
+_UP = (
+    r"rose|ris(?:e|es|en|ing)|gr[eo]w(?:s|n|th|ing)?|(?:increas|gain|climb|jump|surg)\w*|tăng"
+    r"|(?<!ma[dk]e )(?<!makes )(?<!making )up"
 )
-MOVEMENT = wording(f"(?P<up>{_UP})|{_DOWN}")
-_MOVED_BY = wording(
-    f"(?P<up>{_UP})|{_DOWN}",
-    r"[ *]+(?:(?!(?:to|from|at|with|after|as|lên|xuống|từ|còn|đạt)\b)[\w’']+[ *]+){0,3}[(~]?$",
+_DOWN = r"fell|(?:fall|drop|declin|decreas|dip|slip|plung)\w*|shr[aiu]nk|down|lost|giảm"
+_MORE = "more|higher|above|ahead|larger|bigger|greater|better"
+_LESS = "less|lower|below|behind|smaller|fewer|cheaper|worse"
+_VERSUS = r"than, vs\.?, versus, against, compared (?:with|to), so với(?: mức)?"
+_AND = r";|\b(?:and|or|but|while|whereas|as|though|although|then|followed by|và|còn|nhưng|trong khi)\b"
+MOVEMENT = wording(f"(?P<up>{_UP}), {_DOWN}")
+_MOVED_BY = re.compile(
+    MOVEMENT.pattern
+    + r"[ *]+(?:(?!(?:to|from|at|with|after|as|lên|xuống|từ|còn|đạt)\b)[\w’']+[ *]+){0,3}[(~]?$",
+    re.IGNORECASE,
 )
 _THEN_MOVED = re.compile(
-    rf"(?:[ *)]|{_CURRENCY})*(?:(?P<up>{_UP})|{_DOWN}|(?P<more>{_MORE})|(?P<less>{_LESS}))\b(?! from \W*\d| \W*\d| about)",
+    rf"(?:[ *)]|{_CURRENCY})*(?:(?P<up>{_UP})|{_DOWN}|(?P<more>{_MORE})|(?P<less>{_LESS}))\b"
+    r"(?! (?:from |by |about )?\W*(?!20\d\d\b)\d)",
     re.IGNORECASE,
 )
 _REFERENCE = wording(
-    r"than|vs\.?|versus|against|compared (?:with|to)|above|below|over|behind|ahead of|on|from|since|after|unlike|so với|%[ *]* of|(?<=%) of",
-    r"(?: the)?[ *]+$",
+    f"{_VERSUS}, above, below, over, behind, ahead of, on, from, since, after, unlike, of, excluding",
+    r"(?: in| the| that of)?[ *]+$",
 )
-_CONTRAST = wording(
-    r"than|vs\.?|versus|against|compared (?:with|to)|of (?:the|its|our|all)|out of|so với(?: mức)?",
-    r"(?: \w+)?[ *]*$",
+_CONTRAST = wording(f"{_VERSUS}, of (?:the|its|our|all), out of", r"(?: \S+)?[ *]*$")
+_CLAUSE_END = re.compile(
+    rf"{_AND}|,\** | [—–] |—|\)(?![ *]*(?:{_MORE}|{_LESS}))| (?:to|lên|xuống) ", re.IGNORECASE
 )
-_CONJUNCTION = r"[;]|(?<!\w)(?:and|or|but|while|whereas|as|though|although|then|followed by|và|còn|nhưng|trong khi)(?!\w)"
-CLAUSE_END = re.compile(
-    rf"{_CONJUNCTION}|,[*]* | [—–] |—|\)(?![ *]*(?:{_MORE}|{_LESS}|so với))| (?:to|lên|xuống) ", re.IGNORECASE
+OTHERS = wording(
+    r"not, never, exclud\w+, except, without, outside, others?, rest, remaining, không, còn lại, khác"
 )
-_OTHERS = wording(r"not|never|excluding|except|without|others?|rest|remaining|else|không|còn lại|khác")
-_OTHER_TIME = wording(r"previous\w*|prior|earlier|before|following|later|ago|last year\w*|trước|cùng kỳ")
+_OTHER_TIME = wording(
+    r"previous\w*, prior, earlier, before, following, later, ago, last year, trước, cùng kỳ"
+)
 
 
 class Label(NamedTuple):
@@ -173,6 +177,7 @@ class Figure:
     percent: bool = False
     hedge: str = ""
     start: int = 0
+    scale: int = 0
 
     @property
     def end(self) -> int:
@@ -184,7 +189,7 @@ class Figure:
 
     @property
     def has_scale(self) -> bool:
-        return self.percent or bool(_SCALE_WORD.search(re.sub(r"\d", " ", self.text)))
+        return self.percent or self.scale > 0
 
     def matches(self, value: float) -> bool:
         """Whether `value` rounds to this figure. The sign counts."""
@@ -197,41 +202,30 @@ class Figure:
             readings += [Reading(value * 10**power, unit * 10**power) for value, unit in self.readings]
         return replace(self, readings=tuple(readings))
 
-    def ranges(self) -> Iterator[tuple[float, float]]:
+    def ranges(self) -> list[tuple[float, float]]:
         """The sizes that it may stand for. Final zeros may come of rounding: 1,250,000 or "about 300"."""
+        ranges = []
         for value, unit in self.readings:
             digits = f"{abs(value) / unit:.0f}"
             zeros = len(digits) - max(len(digits.rstrip("0")), 1 if self.hedge else 3)
             step = unit * 10 ** max(zeros, 0)
+            if self.hedge and step > 1:  # "About 3 billion" is not 2.5 billion.
+                step = min(step, abs(value) * 0.3) or step
             low, high = Reading(abs(value), step).bounds()
-            yield low - step / 2 * (self.hedge == "under"), high + step / 2 * (self.hedge == "over")
+            ranges.append(
+                (low - step / 2 * (self.hedge == "under"), high + step / 2 * (self.hedge == "over"))
+            )
+        return ranges
 
-
-@dataclass(frozen=True)
-class Claim:
-    """A figure, and what the words around it say that it is.
-
-    `owners` are the labels that it is given to, `references` those that it is compared with, and `nearby`
-    all that its paragraph names. `direction` is 1 for "rose" or "more", and -1 for "fell" or "less".
-    `noun` is the word after it, or its column's heading.
-    """
-
-    figure: Figure
-    unit: str
-    noun: str
-    owners: Labels
-    references: Labels
-    direction: int
-    clause: str
-    sentence: str
-    is_movement: bool = True
-    line: int = 0
-    column: int | None = None
-    nearby: Labels = frozenset()
+    @property
+    def digits(self) -> int:
+        """How many of its digits tell something: 3 for 1,250,000."""
+        low, high = self.ranges()[0]
+        return len(f"{high / (high - low):.0f}")
 
 
 class Piece(NamedTuple):
-    """A sentence or a table's cell, and where it starts in the whole text."""
+    """A sentence, a clause or a table's cell, and where it starts in the whole text."""
 
     text: str
     start: int
@@ -245,30 +239,51 @@ class Line(NamedTuple):
     headings: list[str]
 
 
-def figures_in(text: str, offset: int = 0) -> list[Figure]:
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """A figure, and what the words around it say that it is."""
+
+    figure: Figure
+    unit: str  # "%", "times", a currency, or "".
+    owners: Labels  # What it is said to be the figure of.
+    references: Labels  # What it is compared with.
+    direction: int  # 1 for "rose" or "more", -1 for "fell" or "less", or 0.
+    is_comparison: bool  # "More" compares in either order, while "rose" goes forward in time.
+    before: str  # Its clause, up to the figure. In a table, also the headings of its row and column.
+    after: str
+    sentence: str
+    line: int = 0
+    heading: str | None = None  # Its column's, in a table.
+    nearby: Labels = frozenset()  # All that its paragraph names.
+
+    @property
+    def is_in_points(self) -> bool:
+        """Whether it is a difference between percentages."""
+        return bool(re.search("point|pp|điểm", f"{self.figure.text} {self.heading}"))
+
+    @property
+    def clause(self) -> str:
+        return f"{self.before} {self.after}"
+
+
+def figures_in(text: str) -> list[Figure]:
     """Find the quantities in `text`. Dates, times, list numbering and ids are not quantities."""
     figures = []
     for token in _TOKEN.finditer(text):
         if not token["figure"]:
             continue
-        digits = "".join(token["digits"].split())
-        power = SCALES.get((token["scale"] or "").lower(), 0) + int(token["exponent"] or 0)
-        readings = _readings(digits, "-" if (token["sign"] or "+")[0] in "-−–▼↓" else "", power)
-        hedge = next((name for name in ("about", "over", "under", "tilde") if token[name]), "")
+        scale = SCALES.get((token["scale"] or "").lower(), 0)
+        sign = "-" if (token["sign"] or "+")[0] in "-−–▼↓" else ""
+        readings = _readings("".join(token["digits"].split()), sign, scale + int(token["exponent"] or 0))
+        hedge = "over" if token["over"] else "under" if token["under"] else "about" * bool(token["hedge"])
         if readings:
-            figures.append(
-                Figure(
-                    token["figure"], readings, bool(token["percent"]), hedge, offset + token.start("figure")
+            start = token.start("figure")
+            figures.append(Figure(token["figure"], readings, bool(token["percent"]), hedge, start, scale))
+        elif "," in token["digits"]:  # No one number is spelled so. It is a list without spaces, as in CSV.
+            for part in re.finditer(r"(?<![^,])\d{1,30}(?![^,])", token["digits"]):
+                figures.append(
+                    Figure(part[0], _readings(part[0]), start=token.start("digits") + part.start())
                 )
-            )
-        elif "," in digits:  # No one number is spelled so. It is a list without spaces, as in CSV.
-            for part in re.finditer("[^,]+", token["digits"]):
-                if _readings(part[0]):
-                    figures.append(
-                        Figure(
-                            part[0], _readings(part[0]), start=offset + token.start("digits") + part.start()
-                        )
-                    )
     return figures
 
 
@@ -312,13 +327,14 @@ def periods_in(text: str) -> list[Mention]:
         parts = {name: found[name] for name in TIME}
         parts["month"] = found["month"] or found["month_number"]
         if found["month_name"]:
+            parts["day"] = found["day_first"] or found["day_last"]
             parts["month"] = MONTHS.index(found["month_name"][:3].title()) + 1
         if found["ordinal"]:
             parts[found["part"].lower()] = ["fi", "se", "th", "fo"].index(found["ordinal"][:2].lower()) + 1
         labels = {Label(name, f"{int(number):02}") for name, number in parts.items() if number}
         start, gap = found.start(), text[periods[-1].end : found.start()] if periods else "."
         is_range = re.fullmatch(r" ?[-–→] ?| (?:to|through|đến) ", gap)
-        if periods and (is_range or re.fullmatch(r"[ /_]| (?:of|năm) | \d\d?, ", gap)):
+        if periods and (is_range or re.fullmatch(r"[ /_]| (?:of|năm) ", gap)):
             start, _, earlier = periods.pop()
             labels |= earlier | (_between(earlier, labels) if is_range else set())
         periods.append(Mention(start, found.end(), frozenset(labels)))
@@ -346,11 +362,12 @@ class Names:
                 part = "".join(words[first:last])
                 if len(part) > 2 and not part.isdigit():
                     self._partial[stem(part)].add(label)
-                if first == 0 and last > 2:
-                    self._partial[stem("".join(word[0] for word in words[:last]))].add(label)
+                initials = "".join(word[0] for word in words[first:last])
+                if first == 0 and last > 2 and not currencies_in(stem(initials)):
+                    self._partial[stem(initials)].add(label)
 
-    def find(self, text: str) -> list[Mention]:
-        """The labels and periods that `text` names, in order. The longest name wins."""
+    def find(self, text: str, loosely: bool = False) -> list[Mention]:
+        """The labels and periods in `text`, in order. A part of a name needs a capital, unless `loosely`."""
         words = list(_WORD.finditer(text))
         mentions: list[Mention] = []
         for index, first in enumerate(words):
@@ -359,14 +376,14 @@ class Names:
             for last in reversed(words[index : index + MAX_NAME_WORDS]):
                 phrase = text[first.start() : last.end()]
                 name = "" if re.search("[,;:|(]", phrase) else stem(phrase)
-                if name in self._whole or (name in self._partial and phrase[0].isupper()):
-                    labels = self._whole.get(name, set()) | self._partial.get(name, set())
+                if name in self._whole or (name in self._partial and (loosely or phrase[0].isupper())):
+                    labels = self._whole.get(name) or self._partial[name]
                     mentions.append(Mention(first.start(), last.end(), frozenset(labels)))
                     break
         return sorted(mentions + periods_in(text))
 
-    def labels_in(self, text: str) -> Labels:
-        return labels_of(self.find(text))
+    def labels_in(self, text: str, loosely: bool = False) -> Labels:
+        return labels_of(self.find(text, loosely))
 
 
 def labels_of(mentions: Iterable[Mention]) -> Labels:
@@ -378,177 +395,179 @@ def lines_in(text: str) -> list[Line]:
     lines: list[Line] = []
     headings: list[str] = []
     for line in re.finditer(r"[^\r\n]+", text):
-        if lines and "-" in line[0] and _RULE.fullmatch(line[0]):
+        if text.endswith(("\n\n", "\n\r\n"), 0, line.start()):
+            headings = []  # An empty line ends a table.
+        is_rule = {"|", "-"} <= set(line[0]) <= set("|-: ")
+        if lines and not headings and (is_rule or line[0][0] == lines[-1].text[0] == "|"):
             headings = [cell.strip(" *") for cell in lines.pop().text.strip().removeprefix("|").split("|")]
-            continue
         headings = headings if "|" in line[0] else []
-        pattern = re.compile(r"(?:^\s*\|)?+([^|]*)\|?") if headings else _SENTENCE
-        pieces = []
-        for found in pattern.finditer(line[0]):
-            pieces.append(Piece(found[pattern.groups], line.start() + found.start(pattern.groups)))
+        if is_rule:
+            continue
+        pattern = _CELL if headings else _SENTENCE
+        group = pattern.groups
+        pieces = [
+            Piece(found[group], line.start() + found.start(group)) for found in pattern.finditer(line[0])
+        ]
         lines.append(Line(line[0], pieces[: len(headings) or None], headings))
     return lines
 
 
+def clauses_in(sentence: str, mentions: list[Mention]) -> list[Piece]:
+    """Cut a sentence at its commas and conjunctions, but not inside a name or a list of names."""
+    kept = set()
+    for mention in mentions:
+        kept.update(range(mention.start, mention.end))
+    for first, second in pairwise(mentions):
+        if re.fullmatch(r"[ *,]*(?:and|or|và)?[ *]*(?:the )?", sentence[first.end : second.start]):
+            kept.update(range(first.end, second.start))
+    clauses, start = [], 0
+    for cut in _CLAUSE_END.finditer(sentence):
+        if cut.start() not in kept:
+            clauses.append(Piece(sentence[start : cut.start()], start))
+            start = cut.end()
+    return [*clauses, Piece(sentence[start:], start)]
+
+
 def claims_in(lines: list[Line], names: Names) -> Iterator[Claim]:
     """Read each figure with its surroundings."""
-    heading: Labels = frozenset()
+    section: Labels = frozenset()
     previous: Labels = frozenset()
-    scales = [scale_in(line.text) for line in lines if not line.headings]
+    scales = {scale_in(text) for line in lines for text in line.headings or [line.text]}
     for number, line in enumerate(lines):
-        named = names.labels_in(" | ".join([line.text, *line.headings]))
-        nearby = named | heading | previous
+        named = names.labels_in(" | ".join([line.text, *line.headings]), loosely=True)
+        nearby = named | section | previous
         if line.headings:
-            claims = list(_row_claims(line, names, [*scales, *map(scale_in, line.headings)]))
+            claims = list(_row_claims(line, names, scales))
         else:
             claims = [claim for sentence in line.pieces for claim in _sentence_claims(sentence, names)]
             previous = named
-            heading = named if re.match(r"#|.*[:*]\s*$", line.text) else heading
+            section = (
+                named if line.text.startswith("#") or line.text.rstrip().endswith((":", "*")) else section
+            )
         yield from (replace(claim, line=number, nearby=nearby) for claim in claims)
 
 
-def _row_claims(row: Line, names: Names, other_scales: list[int]) -> Iterator[Claim]:
-    """A cell belongs to its column's heading, and to the cells of its row that hold no figure."""
-    name_cells = [cell.text for cell in row.pieces if not _quantities(cell) and len(cell.text.split()) < 7]
-    row_name = " | ".join(name_cells)
+def _row_claims(row: Line, names: Names, other_scales: set[int]) -> Iterator[Claim]:
+    """A cell belongs to its column's heading, and to the short cells of its row that hold no figure."""
+    name = " | ".join(cell.text for cell in row.pieces if not quantities_in(cell.text) and len(cell.text) < 40)
+    in_row = names.labels_in(name)
     for column, (cell, heading) in enumerate(zip(row.pieces, row.headings, strict=False)):
+        if column == 0 and re.fullmatch(r"[ *]*\d\d?[ *]*", cell.text):
+            continue  # A rank.
         title = f"{heading} | {row.pieces[0].text if column else ''}"
-        owners, references = _split_references(heading, names.find(heading))
         for claim in _sentence_claims(cell, names):
             figure, unit = claim.figure, claim.unit
-            if not unit and "%" in title and not figure.has_scale:
+            if not figure.has_scale and not unit and "%" in title:
                 unit = PERCENT
             elif not figure.has_scale:
                 figure = figure.scaled(*([scale_in(title)] if scale_in(title) else [0, *other_scales]))
-            own = claim.owners or owners | names.labels_in(row_name)
+            owners, references = _split_references(heading, names.find(heading))
             yield replace(
                 claim,
                 figure=figure,
                 unit=unit or next(iter(currencies_in(heading)), ""),
-                noun=claim.noun or heading,
-                owners=frozenset() if _OTHERS.search(row_name) else own,
+                owners=frozenset() if OTHERS.search(name) else claim.owners or owners | in_row,
                 references=claim.references | references,
-                clause=f"{title} | {row_name} | {claim.clause}",
-                sentence=f"{title} | {row_name} | {cell.text}",
-                column=column,
+                before=f"{title} | {name} | {claim.before}",
+                sentence=f"{title} | {name} | {cell.text}",
+                heading=heading,
             )
 
 
-def _quantities(piece: Piece) -> list[Figure]:
-    """The figures of a piece, less bare years. In "2–3 million" the first takes the second's scale."""
-    figures = [each for each in figures_in(*piece) if not re.fullmatch(_YEAR, each.text)]
+def quantities_in(text: str) -> list[Figure]:
+    """The figures of a text, less bare years. In "2–3 million" the first takes the second's scale."""
+    figures = [figure for figure in figures_in(text) if not re.fullmatch(f"–?{_YEAR}", figure.text)]
     for index, (first, second) in enumerate(pairwise(figures)):
-        gap = piece.text[first.end - piece.start : second.start - piece.start]
-        if not first.has_scale and re.fullmatch(r" ?[-–→] ?| (?:to|and|đến|lên|xuống) ", gap):
-            power = scale_in(re.sub(r"[\d.,]", " ", second.text))
-            figures[index] = replace(first.scaled(power, 0), percent=second.percent and gap != " and ")
+        gap = text[first.end : second.start]
+        if not first.has_scale and re.fullmatch(r" ?[-–→] ?| (?:to|and|và|đến|lên|xuống) ", gap):
+            figures[index] = replace(first.scaled(second.scale, 0), percent=second.percent and gap != " and ")
             figures[index + 1] = replace(second, hedge=second.hedge or first.hedge)
     return figures
 
 
 def _sentence_claims(sentence: Piece, names: Names) -> Iterator[Claim]:
-    """A figure belongs to the labels in its own clause or, with none, to those that lead up to it."""
+    """A figure belongs to the labels next to it in its clause or, with none, to those that lead up to it."""
     text = sentence.text
-    figures = [replace(each, start=each.start - sentence.start) for each in _quantities(sentence)]
+    figures = quantities_in(text)
     mentions = names.find(text) if figures else []
-    cuts = clause_ends(text, mentions)
+    clauses = clauses_in(text, mentions)
     for index, figure in enumerate(figures):
-        earlier, later = figures[:index], figures[index + 1 :]
-        start = max(
-            [0, *(each.end for each in earlier), *(cut.end() for cut in cuts if cut.end() <= figure.start)]
+        clause = next(clause for clause in reversed(clauses) if clause.start <= figure.start)
+        earlier = figures[max(index - 5, 0) : index]
+        start = max([clause.start, *(each.end for each in earlier)])
+        end = min([clause.start + len(clause.text), *(each.start for each in figures[index + 1 : index + 2])])
+        before, after = text[start : figure.start], text[figure.end : end]
+        following = [each for each in mentions if figure.end <= each.start < min(end, figure.end + 40)]
+        owners, references = _split_references(text, following)
+        if re.match(r"(?:[ *)]|\w+ )*?(?:than|above|below|behind|ahead of)\b", after[:30]):
+            owners, references = frozenset(), owners | references
+        lead_up = start if _CONTRAST.search(before) else 0
+        leading = _leading(
+            text, figure, earlier, [each for each in mentions if each.start >= lead_up], owners
         )
-        end = min(
-            [
-                len(text),
-                *(each.start for each in later),
-                *(cut.start() for cut in cuts if cut.start() >= figure.end),
-            ]
-        )
-        before, after, clause = text[start : figure.start], text[figure.end : end], text[start:end]
-        following, references = _split_references(
-            text, [each for each in mentions if figure.end <= each.start < end]
-        )
-        owners = following | labels_of(each for each in mentions if start <= each.start < figure.start)
-        if not _CONTRAST.search(before):
-            owners |= _inherited(text, figure, earlier, mentions, {label.dimension for label in owners})
-        if _OTHER_TIME.search(clause) or re.search(r"\b(?:from|từ)\W+(?:\w+\W+)?$", before):
-            owners = frozenset(label for label in owners if label.dimension not in TIME or label in following)
-        if _OTHERS.search(clause) or re.search("respectively|lần lượt", text):
-            owners = frozenset()
-        beside = _CURRENCY_BESIDE.search(f"{before}\0{after}")
-        currencies = currencies_in(f"{figure.text} {beside[0] if beside else ''}")
-        unit = (
-            PERCENT
-            if figure.percent
-            else "times"
-            if re.match(r" ?(?:[x×]|times|lần)(?!\w| \d)", after)
-            else ""
-        )
-        noun = re.match(r"[ *]+([^\W\d]+)", after)
-        direction, is_movement = _direction(figure, before, after)
+        if _OTHER_TIME.search(before + after) or re.search(r"\b(?:from|từ)\W+$", before) or "→" in after:
+            leading = frozenset(label for label in leading if label.dimension not in TIME)
+        is_unclear = OTHERS.search(before + after) or re.search("respectively|lần lượt", text)
         yield Claim(
             replace(figure, start=figure.start + sentence.start),
-            unit or next(iter(currencies), ""),
-            noun[1] if noun else "",
-            owners,
+            _unit(figure, before, after),
+            frozenset() if is_unclear else owners | leading,
             references,
-            direction,
-            f"{before}\0{after}",
+            *_direction(figure, before, after),
+            before,
+            after,
             text,
-            is_movement,
         )
-
-
-def clause_ends(text: str, mentions: list[Mention]) -> list[re.Match[str]]:
-    """Where a sentence's clauses end. A list of names, as in "North, South and West", is not cut."""
-    cuts = list(CLAUSE_END.finditer(text))
-    for first, second in zip_longest(mentions, mentions[1:]):
-        is_list = second and re.fullmatch(
-            r"[ *,]*(?:and|or|và)?[ *]*(?:the )?", text[first.end : second.start]
-        )
-        end = second.start if second and is_list else first.end
-        cuts = [cut for cut in cuts if not first.start <= cut.start() < end]
-    return cuts
 
 
 def _split_references(text: str, mentions: list[Mention]) -> tuple[Labels, Labels]:
-    """Part the labels that own a figure from those after a word such as "than"."""
-    references = [each for each in mentions if _REFERENCE.search(text[max(each.start - 25, 0) : each.start])]
+    """Part the labels that own a figure from those that come after a word such as "than"."""
+    references = [each for each in mentions if _REFERENCE.search(text[max(each.start - 30, 0) : each.start])]
     return labels_of(each for each in mentions if each not in references), labels_of(references)
 
 
-def _inherited(
-    text: str, figure: Figure, earlier: list[Figure], mentions: list[Mention], settled: set[str]
+def _leading(
+    text: str, figure: Figure, earlier: list[Figure], mentions: list[Mention], own: Labels
 ) -> Labels:
-    """The labels earlier in the sentence that no other figure of this kind has taken."""
-    start = max(
-        [
-            0,
-            *(
-                cut.end()
-                for cut in clause_ends(text[: figure.start], mentions)
-                if re.match(_CONJUNCTION, cut[0])
-            ),
-        ]
-    )
-    labels = set()
-    for mention in (each for each in mentions if start <= each.start < figure.start):
+    """The labels before a figure, back to the last "and", that no other figure has taken.
+
+    A name such as "North" lasts until a figure of the same kind. A period or a word lasts until any figure.
+    """
+    labels: set[Label] = set()
+    for mention in reversed([each for each in mentions if each.start < figure.start][-6:]):
+        gap = text[mention.end : figure.start]
         between = [each for each in earlier if each.start > mention.start]
+        is_direct = not between and not _CLAUSE_END.search(gap)
+        if re.search(_AND, gap) and not labels:
+            break
+        is_taken = any(
+            re.fullmatch(r"[^,;()]{0,20} (?:in|for) ", text[each.end : mention.start]) for each in earlier
+        )
         alike = [
-            each for each in between if (each.percent, each.has_scale) == (figure.percent, figure.has_scale)
+            each for each in between if (each.percent, each.scale > 0) == (figure.percent, figure.scale > 0)
         ]
-        for label in _split_references(text, [mention])[0]:
-            if label.dimension not in settled and not (alike if label.name[0].isupper() else between):
+        for label in mention.labels if is_direct else _split_references(text, [mention])[0]:
+            is_free = not alike if label.name[0].isupper() else not between
+            if is_free and not is_taken and (is_direct or label.dimension not in dict(own)):
                 labels.add(label)
     return frozenset(labels)
 
 
+def _unit(figure: Figure, before: str, after: str) -> str:
+    if figure.percent:
+        return PERCENT
+    if re.match(r" ?(?:[x×]|times|lần)(?!\w| \d)", after):
+        return "times"
+    neighbours = re.findall(r"\S+", before)[-1:] + re.findall(r"^[ *]*(\S+)", after)
+    return next(iter(currencies_in(" ".join([figure.text, *neighbours]))), "")
+
+
 def _direction(figure: Figure, before: str, after: str) -> tuple[int, bool]:
-    """Which way the figure points, and whether that is a movement in time and not a comparison."""
+    """Which way the figure points, and whether that is a comparison and not a movement in time."""
     if figure.text[0] in "+▲↑" or figure.value < 0:
-        return (-1 if figure.value < 0 else 1), True
+        return (-1 if figure.value < 0 else 1), False
     word = _THEN_MOVED.match(after)
     if word and (word["more"] or word["less"]):
-        return (1 if word["more"] else -1), False
+        return (1 if word["more"] else -1), True
     word = _MOVED_BY.search(before[-60:]) or word
-    return (0 if not word else 1 if word["up"] else -1), True
+    return (0 if not word else 1 if word["up"] else -1), False

@@ -129,8 +129,9 @@ def test_a_right_report_gets_every_point_however_it_is_written(company, report):
         (SUMMARY, "- a\n- b\n- c\n- d", "At most three sentences", "4 sentences"),
         ("2,595,690,000", "2,595,960,000", "Summary agrees with the data", "2,595,960,000"),
         ("grew 21.5%", "grew 18.3%", "Summary agrees with the data", "18.3%"),
-        ("Hanoi fell", "Hanoi rose", "Summary agrees with the data", "Hanoi fell"),
-        ("Ho Chi Minh City led", "Hanoi led", "Summary agrees with the data", "highest revenue"),
+        ("Hanoi fell", "Hanoi rose", "Summary agrees with the data", "wrong way: the data gives -18.3%"),
+        ("Hanoi fell 18.3%", "Hanoi rose", "Summary agrees with the data", "“rose” does not fit"),
+        ("Ho Chi Minh City led", "Hanoi led", "Summary agrees with the data", "Ho Chi Minh City"),
     ],
     ids=lambda text: ascii(text[:20]),
 )
@@ -138,6 +139,32 @@ def test_a_subtly_wrong_report_fails_just_that_point(company, right, wrong, poin
     card = score_report(REPORT.replace(right, wrong), company, "2026-12")
     assert failed(card) == [point]
     assert detail in card.failures[0].detail
+
+
+UNSKILLED = """# Revenue KPI report: December 2026
+
+Revenue was **2,595.7 million VND**, up 0.8% on November and down 1.2% on December 2025.
+
+| Region | Revenue (million VND) | Share | vs Nov | vs last year | Orders |
+|---|---:|---:|---:|---:|---:|
+| Ho Chi Minh City | 1,266.0 | 48.8% | +2.3% | +1.4% | 124 |
+| Da Nang | 720.1 | 27.7% | +21.5% | +62.6% | 73 |
+| Hanoi | 609.5 | 23.5% | -18.3% | -34.9% | 53 |
+"""
+
+
+def test_a_right_report_in_its_own_form_has_every_fact_and_loses_only_on_format(stack):
+    facts, form = score_report(UNSKILLED, stack.company, "2026-12").groups().values()
+    assert (facts.passed, facts.total) == (3, 3), str(facts)
+    assert [point.detail for point in form.failures] == [
+        "The table has no column for: prior.",
+        "No title names 2026-11.",
+        "The table has no column for: prior, status.",
+        "The table has no column for: status.",
+    ]
+    for right, wrong, detail in [("+62.6%", "+66.2%", "+62.6%"), ("down 1.2%", "up 1.2%", "wrong way")]:
+        card = score_report(UNSKILLED.replace(right, wrong), stack.company, "2026-12").groups()["Facts"]
+        assert detail in str(card)
 
 
 def test_swapped_months_fail_both_revenue_columns(company):

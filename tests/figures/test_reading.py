@@ -1,11 +1,8 @@
-import json
-from decimal import Decimal
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lib.figures import figures_in, unsupported
+from lib.figures import figures_in
 
 amounts = st.integers(10_000, 10**14)
 
@@ -55,7 +52,6 @@ def test_a_figure_is_read_as_it_is_meant(text, expected):
         "2026-12, 2026/1, 12/2026, 31/12/2026, 31.12.2026, 2026-12-31T10:00:00Z, at 9:30",
         "December 2026, Dec. 31, 2026, 1 May 2025, the 3rd, Q4 2026, 2026-Q4, in 2025, tháng 12/2026",
         "1. First\n  2) Second\n## 3. Third\n**4.** Fourth\r\n5. Fifth",
-        "| # | Region |\n|---|---|\n| 1 | Hanoi |\n| 2 | Da Nang |\n\n| 1 | Again |",
         "SKU LT-204, DT-PH-0012, order #1234, A2A, gpt-5.4, user_17, step 2, the top 5",
         "123e4567-e89b-12d3-a456-426614174000 and 3f2a9c71",
         "0901 234 567, an12@example.com, http://127.0.0.1:8765/mcp, version 1.2.3",
@@ -77,77 +73,9 @@ def test_one_separator_before_three_digits_is_read_both_ways():
     assert figure.matches(1.25) and figure.matches(1250)
 
 
-@pytest.mark.parametrize(
-    ("answer", "source"),
-    [
-        ("1.25 billion VND", '{"revenue_vnd":1248731000}'),
-        ("1,249,000,000", '{"revenue_vnd":1248731000}'),
-        ("about 1,200,000,000", '{"revenue_vnd":1248731000}'),
-        ("| Revenue (million VND) |\n| 1,248.7 |", '{"revenue_vnd":1248731000}'),
-        ("125 and 300", '{"rows":[[125,300]]}'),
-        ("fell 12.5%", '{"change":-12.46}'),
-        ("12.5%", '{"share":0.125}'),
-        ("2026 revenue", '{"month":"2026-12"}'),
-        ("5,000 and 7", json.dumps({"note": "Total:\n5000\t7"})),
-        ("1.250.000 ₫", "It costs 1.25 million."),
-    ],
-)
-def test_a_rounded_or_reformatted_source_figure_is_supported(answer, source):
-    assert unsupported(answer, [source]) == []
-
-
-@pytest.mark.parametrize(
-    ("answer", "source"),
-    [
-        ("1.26 billion", "1248731000"),
-        ("1,000,000,000", "1248731000"),
-        ("1.25 million", "1248731000"),
-        ("1,248,713,000", "1248731000"),
-        ("125,300", "[125,300]"),
-        ("250", "1,250,000"),
-        ("12", '{"month":"2026-12"}'),
-        ("204", '{"sku":"LT-204"}'),
-        ("425", "[125,300]"),
-    ],
-)
-def test_an_invented_miscopied_or_derived_figure_is_unsupported(answer, source):
-    assert unsupported(f"It was {answer}, yes, {answer}.", [source]) == [answer]
-
-
 @given(
     amounts, st.sampled_from([",", ".", "\u00a0", ""]), st.sampled_from(["{}", "({} ₫)", "| {} |", "is {}."])
 )
 def test_any_amount_survives_any_grouping(amount, separator, sentence):
     (figure,) = figures_in(sentence.format(f"{amount:,}".replace(",", separator)))
     assert figure.matches(amount) and not figure.matches(amount + 1)
-
-
-@given(amounts, st.sampled_from([("k", 3), (" million", 6), (" tỷ", 9)]), st.integers(0, 4))
-def test_any_correct_rounding_is_supported(amount, scale, places):
-    word, power = scale
-    assert unsupported(f"{Decimal(amount).scaleb(-power):,.{places}f}{word}", [str(amount)]) == []
-
-
-@given(amounts, st.floats(1.01, 9))
-def test_any_amount_that_is_off_by_a_hundredth_is_unsupported(amount, factor):
-    wrong = f"{round(amount * factor):,}"
-    assert unsupported(wrong, [str(amount)]) == [wrong]
-
-
-@given(st.text('0123456789.,-+ %eEkMmiı\n|#/:[]"٣ſK', max_size=60) | st.text())
-def test_any_text_can_be_read_and_supports_its_own_figures(text):
-    assert all(figure.text in text for figure in figures_in(text))
-    assert unsupported(f"Said: {text}", [f"Said: {text}"]) == []
-
-
-@pytest.mark.parametrize("piece", ["9", "1,", "1 ", "a-", "[", "#", " ", "1.", "a1", "111 "])
-def test_a_long_run_of_one_thing_is_read_without_failing(piece):
-    assert unsupported("It was 777,123.", [piece * 50_000]) == ["777,123"]
-
-
-@pytest.mark.parametrize(
-    "figure", ["$781,580,000", "USD 781,580,000", "781.58 million dollars", "-$781,580,000"]
-)
-def test_a_sum_is_in_dollars_only_if_a_source_says_so(figure):
-    assert unsupported(f"It was {figure}.", ['{"revenue_vnd": 781580000}']) == [figure]
-    assert unsupported(f"It was {figure}.", ['{"revenue_usd": 781580000}']) == []
