@@ -22,6 +22,7 @@ MAX_ANSWER_CHARACTERS = 50_000
 MAX_STEPS = 400_000
 # A figure of this many digits hardly matches a fact by chance, so the text need not name that fact.
 TELLING_DIGITS = 4
+MAX_UNNAMED_KEYS = 60
 CALENDAR = (7, 12, 14, 24, 28, 29, 30, 31, 60, 90, 91, 92, 180, 365)
 COUNTING = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 
@@ -49,6 +50,7 @@ _DURATION = re.compile(
 )
 # Words that make a claim without a figure.
 _ADMITS_CUT = wording(r"truncat\w+, cut, capped, limit\w*, partial, first, more, only, at least, đầu tiên")
+_COUNTS_ALL = wording("there (?:are|were), have, has, had, total, found, tổng, có")
 _CLAIMS_ALL = wording(
     r"(?:those|these|that|this|here|list|table)(?: are| is|['’]s| shows| covers| lists) (?:all|every\w*), "
     r"(?<!for the )(?<!for a )(?:complete|full|entire|whole) (?:list|set), (?:list|result) is complete, "
@@ -56,12 +58,12 @@ _CLAIMS_ALL = wording(
 )
 _MOVED = wording("(?P<up>rose, grew, increased, climbed, jumped), fell, dropped, decreased, declined")
 _EXTREME = wording(
-    "(?P<up>highest, largest, biggest, strongest, best, led(?! to| by), leads, cao nhất, dẫn đầu), "
+    "(?P<up>highest, largest, biggest, strongest, best, peaked, led(?! to| by), leads, cao nhất, dẫn đầu), "
     "lowest, smallest, weakest, worst, fewest, cheapest, thấp nhất"
 )
 _QUALIFIED = wording(
     rf"second, third, next, {', '.join(COUNTING)}, other, among, after, since, until, except, apart, "
-    r"outside, one of, share, rate, per, average, would, (?-i:may), might, nhì"
+    r"outside, one of, share, rate, per, would, (?-i:may), might, nhì"
 )
 _MOVED_FROM = re.compile(r"(?:[^.;|\n]|\.\d)*\b(?:from|từ)[ *]+$")
 _THEN_TO = re.compile(r"[^.;,|\n]{0,30}\b(?:to|lên|xuống|xuống còn)[ *]+")
@@ -96,6 +98,8 @@ class _Check:
         self.text = _CODE.sub(lambda code: re.sub(".", " ", code[0]), answer[:MAX_ANSWER_CHARACTERS])
         self.data = Facts(sources, counts_partial_rows=bool(_ADMITS_CUT.search(self.text)))
         self.by_size = sorted(chain(self.data.cells, *self.data.groups.values()), key=abs)
+        # A sentence about "each" or "the others" names nothing. It may mean any of the largest groups.
+        self.broad_keys = set(sorted(self.data.groups, key=len)[:MAX_UNNAMED_KEYS])
         question = question[-MAX_ANSWER_CHARACTERS:]
         self.asked = self.data.names.labels_in(question)
         self.periods = self.asked | reading.labels_of(reading.periods_in(self.text))
@@ -138,11 +142,19 @@ class _Check:
         own = Fact(abs(claim.figure.value), unit=claim.unit, how="text")
         if self.data.currencies and claim.unit in set(reading.CURRENCIES.values()) - self.currencies:
             faults["currency"], candidates = own, []
+        if (
+            claim.figure.value in self.data.cut_at
+            and _COUNTS_ALL.search(claim.sentence)
+            and not _ADMITS_CUT.search(claim.sentence)
+        ):
+            faults["cut"] = own
+            return
         ranges = claim.figure.ranges()
         for fact in candidates:
             self.steps_left -= 1
-            if any(low <= abs(fact) <= high for low, high in ranges):
-                faults.setdefault(self._fault(claim, fact), fact)
+            for low, high in ranges:
+                if low <= abs(fact.value) <= high:
+                    faults.setdefault(self._fault(claim, fact), fact)
             if "" in faults or self.steps_left < 0:
                 break
         if "" in faults or self._is_the_users(claim) or self._states_no_data(claim):
@@ -166,14 +178,17 @@ class _Check:
     def _worked_out(self, claim: Claim) -> Iterator[Fact]:
         """The changes, shares and sums that a person could mean, given what the paragraph names."""
         is_loose = claim.figure.digits > TELLING_DIGITS or _SEVERAL.search(claim.sentence)
+        keys = {key for key in self.data.groups if self._is_named(key, claim.nearby)}
+        keys |= self.broad_keys if is_loose else set()
+        self.steps_left -= len(self.data.groups) + len(self.data.series)
         namings = [self.data.names.labels_in(claim.sentence, loosely=True), claim.owners, claim.nearby]
         sums: dict[str, list[Fact]] = {}
         for axis, series in self.data.series:
-            self.steps_left -= len(series)
-            if series[0].unit == PERCENT and not claim.is_in_points:
+            if series[0].key & series[-1].key not in keys or (
+                series[0].unit == PERCENT and not claim.is_in_points
+            ):
                 continue
-            if not is_loose and not self._is_named(series[0].key & series[-1].key, claim.nearby):
-                continue
+            self.steps_left -= 5 * len(series)
             parts = _parts(series, axis, namings, claim.sentence)
             bases = [fact for fact in series if self._is_named(fact.key, claim.nearby, as_base=True)]
             if _AVERAGE.search(claim.sentence):
@@ -182,7 +197,7 @@ class _Check:
                 bases += sorted(series, key=abs)[-2:]
             yield from bases
             for fact in series:
-                if self._is_named(fact.key, claim.nearby) or (is_loose and len(series) < 40):
+                if fact.key in keys:
                     for base in bases + (_earlier(fact, series) if axis == "time" else []):
                         yield from comparisons(fact, base, with_share=bool(claim.references))
             for part in parts:
@@ -193,9 +208,8 @@ class _Check:
                 for other in alike:
                     yield from comparisons(total, other) + comparisons(other, total)
                 alike.append(total)
-        self.steps_left -= len(self.data.groups)
-        for key, group in self.data.groups.items():
-            for fact in group if is_loose or self._is_named(key, claim.nearby) else []:
+        for key in filter(keys.__contains__, self.data.groups):
+            for fact in self.data.groups[key]:
                 yield from self._within_wholes(fact, claim)
 
     def _within_wholes(self, fact: Fact, claim: Claim) -> Iterator[Fact]:
@@ -207,11 +221,16 @@ class _Check:
         for key in chain.from_iterable(combinations(fact.key, size) for size in range(4)):
             is_own_key = len(key) == len(fact.key)
             for whole in self.data.groups.get(frozenset(key), []):
-                if whole.is_amount and whole.value > 0 and fact.is_like(whole):
-                    is_beside = is_own_key and (fact.labels == whole.labels or fact.time_order(whole))
-                    yield from (each for each in comparisons(fact, whole) if is_beside or each.how == "share")
-                if whole.is_amount and whole.value > 0 and whole.unit == COUNT and is_own_key:
+                self.steps_left -= 1
+                if not whole.is_amount or whole.value <= 0 or self.steps_left < 0:
+                    continue
+                if whole.unit == COUNT and is_own_key:
                     yield fact._replace(value=fact.value / whole.value, how="ratio")
+                if fact.is_like(whole) and (
+                    is_own_key or fact.measure == whole.measure or claim.figure.digits > 1
+                ):
+                    is_beside = is_own_key and (fact.labels == whole.labels or fact.time_order(whole))
+                    yield from comparisons(fact, whole)[0 if is_beside else -1 :]
 
     def _from_the_answer(self, claim: Claim) -> Iterator[Fact]:
         """One step of arithmetic on right figures near this one, or on the user's."""
@@ -292,7 +311,12 @@ class _Check:
         if _SUPPOSING.search(claim.sentence) and not claim.direction:
             return (len(digits) <= 2 and size % 1 == 0) or bool(claim.figure.hedge)
         if _DURATION.match(claim.after):
-            return size in CALENDAR or size in range(13) or size in self.data.criteria
+            return (
+                bool(claim.figure.hedge)
+                or size in CALENDAR
+                or size in range(13)
+                or size in self.data.criteria
+            )
         if _CONDITION.search(claim.before[-12:]) or "±" in claim.before:
             return size in self.data.criteria or (len(digits) == 1 and self.data.most_rows > 0)
         if not self.data.most_rows or size in (0, 100):
@@ -310,6 +334,8 @@ class _Check:
             return (
                 f"is given in {claim.unit}, but the data is in {' and '.join(sorted(self.data.currencies))}."
             )
+        if "cut" in faults:
+            return "is only the number of rows that came back: the tool's result was cut short."
         if "direction" in faults:
             return f"points the wrong way: the data gives {faults['direction']}."
         # Only a cell or a total is named: one of the many shares and changes may have this size by chance.
@@ -371,7 +397,7 @@ class _Check:
     def _doubtful_words(self, sentence: str, offset: int) -> Iterator[Doubt]:
         """Claims without a figure: "those are all", "North rose" and "North was the highest"."""
         everything = _CLAIMS_ALL.search(sentence)
-        if everything and self.data.is_truncated:
+        if everything and self.data.cut_at:
             rest = sentence.replace(everything[0], "")
             is_counted = any(figure.value > self.data.most_rows for figure in figures_in(rest)[:1])
             if not is_counted and not any(each.search(rest) for each in (_DENYING, _ADMITS_CUT, _SUPPOSING)):
@@ -397,12 +423,21 @@ class _Check:
     def _rivalries(self, word: re.Match[str], named: Labels, around: Labels) -> Iterator[tuple[Fact, Fact]]:
         """Each fact that a clause may be about, with the one to beat: the best, or the one before."""
         noun = stems("".join(re.findall(r"^[ *]+(\w+)", word.string[word.end() :])))
-        is_vague = re.fullmatch("(?i)strongest|weakest|best|worst", word[0])
+        # "Units peaked" speaks of one column. "Orders" may be their number or their size.
+        said = stems(word.string) & frozenset().union(*self.data.measures) - stems("orders total")
+        is_vague = re.fullmatch("(?i)strongest|weakest|best|worst|peaked", word[0])
         for axis, series in reversed(self.data.series):
             self.steps_left -= len(series)
             fixed = series[0].key & series[-1].key
-            is_per_item = series[0].how == "ratio" and COUNT_WORDS.search(word.string) and word.re is _EXTREME
-            if not fixed <= around | self.periods or not (series[0].is_amount or is_per_item):
+            measure = stems(series[0].measure)
+            is_average = series[0].how in ("ratio", "mean") or _AVERAGE.search(series[0].measure)
+            if is_average:
+                is_meant = _AVERAGE.search(word.string) or COUNT_WORDS.search(word.string)
+            else:
+                is_meant = (
+                    series[0].is_amount and not _AVERAGE.search(word.string) and (measure & said or not said)
+                )
+            if not is_meant or not fixed <= around | self.periods:
                 continue
             rivals = [fact for fact in series if facts.fits(around, fact.labels, but_for=axis)]
             own = [fact for fact in rivals if named & fact.key and facts.fits(named, fact.labels)]
@@ -433,6 +468,13 @@ def _is_that_amount(claim: Claim, fact: Fact) -> bool:
         return fact.unit == claim.unit or bool(claim.heading and not claim.unit and figure.value % 1)
     if fact.how in ("ratio", "mean") and figure.value in range(100) and not figure.hedge:
         return bool(_AVERAGE.search(claim.sentence))
+    is_level = fact.how in ("", "total") and not fact.is_change and not MOVEMENT.search(fact.measure)
+    if (
+        is_level
+        and claim.direction
+        and re.search(r"(?i)(?:gain|crease|rise|drop|fall|decline) of \W*$", claim.before)
+    ):
+        return False
     if not claim.unit and COUNT_WORDS.match(claim.after.lstrip(" *")):
         return fact.unit == COUNT or not (
             fact.unit or (fact.value > 10_000 and AMOUNT_WORDS.search(fact.measure))

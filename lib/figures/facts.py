@@ -15,6 +15,7 @@ from lib.figures.reading import MONTHS, PERCENT, TIME, Label, Labels, Names, per
 MAX_SOURCE_CHARACTERS = 300_000
 MAX_TABLE_CHARACTERS = 10_000
 MAX_GROUPED_CELLS = 30_000
+MAX_TABLES_APART = 12
 MAX_LABEL_CHARACTERS = 60
 MAX_DEPTH = 10
 # A smaller number in both a call and its result, such as a LIMIT, is more likely chance than an echo.
@@ -29,7 +30,7 @@ COUNT_WORDS = wording(
 AMOUNT_WORDS = wording(
     r"value, worth, revenue, price, amount, sales, spen[dt], cost, av(?:era)?g\w*, per, doanh thu"
 )
-_NOUNS = "market seller sales revenue with at in"
+_NOUNS = "market seller sales revenue average with at in"
 _PERCENT_WORDS = wording("pct, percent, percentage, share, rate, ratio, margin")
 _CHANGE_WORDS = wording("change, chg, growth, diff, difference, delta, mom, yoy, qoq")
 EARLIER_WORDS = wording("prev, previous, prior, last, old, before")
@@ -78,7 +79,7 @@ class Fact(NamedTuple):
         """Whether it makes sense to compare the two. Where the units are unknown, their sizes must tell."""
         units = {self.unit, other.unit}
         is_same_unit = len(units) == 1 or ("" in units and PERCENT not in units)
-        return is_same_unit and abs(self) / 10_000 < abs(other) < abs(self) * 10_000
+        return is_same_unit and abs(self.value) / 10_000 < abs(other.value) < abs(self.value) * 10_000
 
     def time_order(self, other: "Fact") -> int:
         """1 if this is later than `other`, -1 if it is earlier, and 0 if their periods overlap."""
@@ -138,7 +139,7 @@ class Facts:
         self.currencies: set[str] = set()
         self.criteria: set[float] = set()  # The numbers in the calls, such as a query's threshold.
         self.lines: set[str] = set()  # A line that an answer copies whole needs no check.
-        self.is_truncated = False
+        self.cut_at: set[int] = set()  # How many rows the latest results had, if they were cut short.
         self.most_rows = 0
         self._dimensions: dict[str, str] = {}
         self._cells_left = MAX_GROUPED_CELLS
@@ -155,7 +156,7 @@ class Facts:
         for same in alike.values():
             # One call for each quarter, say, makes one table of the year. Calls may overlap.
             merged = {(row.labels, *row.values.values()): row for rows in same for row in rows}
-            for rows in [list(merged.values()), *same] if len(same) > 1 else same:
+            for rows in [list(merged.values()), *same[:MAX_TABLES_APART]] if len(same) > 1 else same:
                 self._group(rows)
         self.measures = {stems(name) for name in {fact.measure for fact in self.cells} if name}
         self.nouns = stems(" ".join([_NOUNS, *{fact.measure for fact in self.groups[frozenset()]}]))
@@ -163,7 +164,7 @@ class Facts:
     def _read(self, sources: list[Source]) -> Iterator[tuple[list[Row], bool]]:
         """Give each table, and whether it was cut short. Newest first, so a limit drops the oldest."""
         room = MAX_SOURCE_CHARACTERS
-        for source in reversed(sources):
+        for age, source in enumerate(reversed(sources)):
             text, call = source.result[: max(room, 0)], " ".join(map(str, source.arguments.values()))[:10_000]
             room -= len(text)
             self.currencies.update(reading.currencies_in(text))
@@ -179,7 +180,7 @@ class Facts:
             echoes = _echoes(call, source.failed)
             for records, inner_period in _tables_in(_parsed(text), period):
                 if len(records) > 1:
-                    self.is_truncated = self.is_truncated if self.most_rows else is_partial
+                    self.cut_at.update([len(records)] if is_partial and age < 3 else [])
                     self.most_rows = max(self.most_rows, len(records))
                 yield self._rows(records, inner_period, echoes), is_partial
 
@@ -325,8 +326,8 @@ def _summaries(key: Labels, rows: list[Row]) -> Iterator[Fact]:
     for name in dict.fromkeys(name for row in rows for name in row.values if "id" not in name.split()):
         values = [row.values[name] for row in rows if name in row.values]
         total = Fact(sum(values), name, unit_of(name), key, labels, "total" if len(values) > 1 else "")
-        if _CHANGE_WORDS.search(name):
-            continue  # The tool has worked this out already.
+        if _CHANGE_WORDS.search(name) or (EARLIER_WORDS.search(name) and len(values) < len(rows)):
+            continue  # A sum of changes, or of some rows' previous values, means nothing.
         if total.unit != PERCENT and not EARLIER_WORDS.search(name):
             totals.append(total)
         yield from [total, total._replace(value=total.value / len(values), how="mean")][: len(values)]
@@ -392,6 +393,7 @@ def _period_of(record: Record) -> tuple[Label, ...]:
     return shared_period(periods) if periods else ()
 
 
+@lru_cache(maxsize=1024)
 def _with_longer_periods(labels: Labels) -> Labels:
     """March is also in the first quarter and the first half."""
     more = set(labels)

@@ -449,7 +449,9 @@ def claims_in(lines: list[Line], names: Names) -> Iterator[Claim]:
 
 def _row_claims(row: Line, names: Names, other_scales: set[int]) -> Iterator[Claim]:
     """A cell belongs to its column's heading, and to the short cells of its row that hold no figure."""
-    name = " | ".join(cell.text for cell in row.pieces if not quantities_in(cell.text) and len(cell.text) < 40)
+    name = " | ".join(
+        cell.text for cell in row.pieces if not quantities_in(cell.text) and len(cell.text) < 40
+    )
     in_row = names.labels_in(name)
     for column, (cell, heading) in enumerate(zip(row.pieces, row.headings, strict=False)):
         if column == 0 and re.fullmatch(r"[ *]*\d\d?[ *]*", cell.text):

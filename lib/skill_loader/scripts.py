@@ -34,10 +34,14 @@ Arguments = Mapping[str, Any] | str
 
 
 class ScriptError(SkillError):
-    """A script failed. `line` counts from its first line, and `cause` is the error without a traceback."""
+    """A script failed. `line` counts from its first line, and `cause` is the error without a traceback.
 
-    def __init__(self, script: str, cause: str, line: int | None = None) -> None:
-        super().__init__(f"{script} failed{f' at line {line}' if line else ''}. {cause}")
+    A refusal is no fault of the script's, so its message is the refusal's own sentence.
+    """
+
+    def __init__(self, script: str, cause: str, line: int | None = None, is_refusal: bool = False) -> None:
+        failure = f"{script} failed{f' at line {line}' if line else ''}. {cause}"
+        super().__init__(cause.partition(": ")[2] if is_refusal else failure)
         self.cause, self.line = cause, line
 
 
@@ -62,7 +66,7 @@ async def run_script(
     offered = {**tools, "read_file": read_file}
     result = await sandbox.run(code, inputs={"_arguments": checked}, functions={"_tools": offered}, name=path)
     if not result.success:
-        raise _failure(script, str(result.error), offered)
+        raise _failure(script, code, str(result.error), offered)
     return result.output.strip() or NO_OUTPUT
 
 
@@ -133,7 +137,7 @@ def _checked(parameters: type[BaseModel], arguments: Arguments, script: str) -> 
         raise ScriptError(script, f"{faults}. Its arguments are: {listing(fields)}.") from None
 
 
-def _failure(script: str, error: str, tools: HostFunctions) -> ScriptError:
+def _failure(script: str, code: str, error: str, tools: HostFunctions) -> ScriptError:
     """Keep the line and the message. A whole traceback would send the model the code, and bury the cause."""
     frames = list(FRAME.finditer(error))
     cause = error[frames[-1].end() :].strip() if frames else error
@@ -141,4 +145,8 @@ def _failure(script: str, error: str, tools: HostFunctions) -> ScriptError:
         cause += f". A script may import: {', '.join(SCRIPT_MODULES)}."
     elif "has no attribute" in cause:
         cause += f". Its tools are: {listing(tools)}."
-    return ScriptError(script, cause, int(frames[-1][1]) if frames else None)
+    line = int(frames[-1][1]) if frames else None
+    # A script refuses with `raise ValueError(...)`, and a tool with a RuntimeError.
+    is_raised = line is not None and "raise ValueError(" in "".join(code.splitlines()[line - 1 : line])
+    is_refusal = cause.startswith("RuntimeError: ") or (is_raised and cause.startswith("ValueError: "))
+    return ScriptError(script, cause, line, is_refusal)

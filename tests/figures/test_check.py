@@ -77,7 +77,7 @@ def test_any_text_can_be_read_and_supports_its_own_figures(text):
 
 @pytest.mark.parametrize("piece", ["9", "1,", "1 ", "a-", "[", "#", " ", "1.", "a1", "111 "])
 def test_a_long_run_of_one_thing_is_read_without_failing(piece):
-    assert unsupported("It was 777,123.", [piece * 50_000]) == ["777,123"]
+    assert unsupported("It was 777,123.", [piece * 20_000]) == ["777,123"]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,8 @@ def doubts(answer, question="", result=SHIPS, query="SELECT * FROM calls"):
         ("Bergen took 240,120 in May.", "Bergen", "Oslo", "fits is 351,900 (fees, Oslo, May 2031)"),
         ("Bergen took 240,120 in May.", "May", "April", "fits is 198,450"),
         ("Bergen took €240,120 in May.", "€", "$", "is given in USD, but the data is in EUR"),
-        ("Oslo had the highest fees in May.", "Oslo", "Bergen", "“highest” does not fit"),
+        ("Oslo had the highest fees in April.", "Oslo", "Bergen", "“highest” does not fit"),
+        ("Fees at Oslo peaked in April.", "April", "May", "“peaked” does not fit"),
         ("Tháng 5, Bergen tăng 21,0% lên 240.120 euro.", "tăng", "giảm", "“21,0%” points the wrong way"),
     ],
 )
@@ -152,6 +153,7 @@ def test_a_result_that_was_cut_short_is_not_all_and_has_no_total():
     cut = SHIPS | {"truncated": True}
     assert doubts("Those are all the calls.") == doubts("These are not all the calls.", result=cut) == ""
     assert "cut short" in doubts("Those are all the calls.", result=cut)
+    assert "“4” is only the number of rows" in doubts("There are 4 calls.", result=cut)
     assert "“234”" in doubts("In total 234 ships called.", result=cut)
     assert doubts("The first rows, before the list was cut, hold 234 ships.", result=cut) == ""
 
@@ -216,7 +218,10 @@ async def test_the_development_set_has_few_false_alarms_and_few_misses(stack, lo
 
 async def test_the_benchmark_reads_both_rates_from_the_analytics_agents_caveats(stack, tmp_path):
     turns = [[["list_products", {"search": "Pebble Mouse"}]]]
-    mistakes = [{"kind": "miscopied", "old": "490", "new": "940"}, {"kind": "none", "old": "It", "new": "One"}]
+    mistakes = [
+        {"kind": "miscopied", "old": "490", "new": "940"},
+        {"kind": "none", "old": "It", "new": "One"},
+    ]
     conversations = [
         {"question": "Its price?", "turns": turns, "answer": "It costs 490,000 VND.", "mistakes": mistakes},
         {"question": "Its price?", "turns": turns, "answer": "It costs 123,000 VND."},

@@ -157,6 +157,19 @@ async def test_a_failure_gives_its_line_and_a_cause_of_one_line(catalogue, tmp_p
     assert failure.value.line == line and "\n" not in failure.value.cause
 
 
+async def test_a_scripts_own_refusal_is_its_sentence_and_a_slip_is_a_failure(catalogue, tmp_path):
+    code = (
+        "def main(tools, text):\n    if not text:\n        raise ValueError('Name a month.')\n    int(text)"
+    )
+    write_skill(tmp_path, "notes", "x", "Body", files={"run.py": code})
+    for text, message in {
+        "": r"^Name a month\.$",
+        "x": "^run.py of notes failed at line 4. ValueError",
+    }.items():
+        with pytest.raises(ScriptError, match=message):
+            await catalogue.run("notes", "run.py", text)
+
+
 async def test_every_module_that_is_promised_can_be_imported(catalogue, tmp_path):
     code = "".join(f"import {module}\n" for module in SCRIPT_MODULES) + "print('all')"
     write_skill(tmp_path, "notes", "x", "Body", files={"run.py": code})

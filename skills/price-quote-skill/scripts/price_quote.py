@@ -52,6 +52,6 @@ def product_named(name: str, catalogue: list[Product]) -> Product:
     found = [product for product in catalogue if words <= stems(f"{product['sku']} {product['name']}")]
     if len(found) != 1:
         alike = found or [product for product in catalogue if words & stems(product["name"])]
-        candidates = ", ".join(product["name"] for product in alike) or "none"
-        raise ValueError(f"{name!r} names no single product. Candidates: {candidates}.")
+        candidates = ", ".join(product["name"] for product in alike or catalogue)
+        raise ValueError(f"{name!r} names no single product. Choose from: {candidates}.")
     return found[0]
