@@ -1,3 +1,4 @@
+import asyncio
 import re
 from html.parser import HTMLParser
 from itertools import combinations
@@ -12,11 +13,13 @@ from nbclient import NotebookClient
 from lib.a2a_framework.replies import Report, ToolUse
 from lib.classroom import show
 from lib.classroom.scoring import Point, Scorecard
+from lib.classroom.show import runs
 from lib.classroom.show.drawings import BOX_HEIGHT, Arrow, Box, lay_out
 from lib.errors import WorkshopError
 from lib.figures import Doubt
 from lib.identity.audit import AuditLog
-from lib.runs import Change, Run, Span, Step
+from lib.runs import Change, Progress, Run, Span, Step, set_display
+from lib.runs.progress import listener_for
 from lib.supervisor import DelegatedPart, Missing, Outcome
 
 MARKUP = '<script>x</script><img src="x" onerror="x">[a](b) ![a](b) <ftp://a> $5 or $6'
@@ -250,7 +253,7 @@ def test_a_change_that_was_not_made_is_never_green_and_shows_no_words_for_the_mo
     for display in (show.run(run), show.outcome(outcome), show.calls(outcome)):
         assert "good" not in display.html and "completed" not in display.html
         assert "Do not try" not in display.html
-    assert repr(show.run(run)).count(str(change)) == 1
+    assert repr(show.run(run)).count(str(change)) == repr(show.outcome(outcome)).count(str(change)) == 1
     assert f"inventory · {badge}" in repr(show.outcome(outcome))
 
 
@@ -329,3 +332,27 @@ def test_a_waiting_cell_shows_steps_and_text_and_saves_only_its_final_display():
     assert "Unseen" not in str(frames) and notebook.cells[2].outputs == []
     (shown,) = (output for output in notebook.cells[1].outputs if any(output.data.values()))
     assert shown.output_type == "execute_result" and "One two three" in shown.data["text/plain"]
+
+
+@pytest.fixture
+def live(monkeypatch, capsys):
+    """Follow runs outside a kernel, where each frame is printed. Give a function that reads them."""
+    monkeypatch.setattr(runs, "get_ipython", lambda: True)
+    monkeypatch.setattr(runs, "REDRAW_SECONDS", 0)
+    show.follow_runs()
+    yield lambda: capsys.readouterr().out
+    set_display(None)
+
+
+async def test_a_supervisors_parts_and_their_steps_appear_while_it_works(stack, login, live):
+    await stack.supervisor().ask(login("analyst_duc"), "What was the revenue in Hanoi in 2026-12?")
+    frames = live()
+    assert "analytics_agent · working" in frames and "✓ query_revenue" in frames
+
+
+async def test_a_run_that_is_stopped_leaves_its_changes_on_screen(live):
+    change = Change("1", "restock", {}, "Order 5 phones", "made")
+    with pytest.raises(asyncio.CancelledError), listener_for("admin", "Restock", None) as on_progress:
+        on_progress(Progress("change", change=change))
+        raise asyncio.CancelledError
+    assert live().strip() == str(change)

@@ -47,6 +47,7 @@ def outcome(outcome: Outcome, *, with_user: bool = True) -> Display:
     return render(
         "outcome",
         run=outcome,
+        markdown=markdown,
         with_user=with_user,
         answer=markdown(outcome.answer, outcome.doubts),
         caveats=[caveat for caveat in outcome.caveats if caveat not in outcome.answer],

@@ -5,6 +5,7 @@ stubs, which the model reads and the type check uses.
 """
 
 import inspect
+import re
 from collections.abc import Collection, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ from lib.mcp_framework.server import is_read_only
 Functions: TypeAlias = Mapping[str, "HostFunction | Functions"]
 
 PAGE_EVENTS = 100
+CHANNEL_STREAM = re.compile(r"/slack/[^/]+")
 MAX_RESPONSE_BYTES = 1024 * 1024
 MAX_REDIRECTS = 5
 PROMPT = """\
@@ -121,7 +123,7 @@ def _class_stub(name: str, functions: Functions) -> str:
 
 async def read_events(block: Block, path: str = "./", after: int = 0) -> list[dict[str, Any]]:
     """The next events after an offset, each with offset, type and payload. Repeat until it is empty."""
-    target = resolve_path(block.event.stream_path, path)
+    target = _reachable(block, path)
     while True:
         page = await block.append.client.page(target, after, PAGE_EVENTS)
         wanted = [event for event in page.events if _is_heard(event, block) and event.type != CHUNK_ADDED]
@@ -132,7 +134,7 @@ async def read_events(block: Block, path: str = "./", after: int = 0) -> list[di
 
 async def latest_event(block: Block, type: str, path: str = "./") -> Any:
     """The newest event of a type, or None."""
-    client, target = block.append.client, resolve_path(block.event.stream_path, path)
+    client, target = block.append.client, _reachable(block, path)
     for end in range((await client.page(target, limit=1)).head, 0, -PAGE_EVENTS):
         after, found = max(0, end - PAGE_EVENTS), None
         # Large events make for short pages.
@@ -151,7 +153,18 @@ async def append_event(block: Block, event: dict[str, Any], path: str = "./") ->
     # A key of the block's choosing could take the place of an event that a processor has yet to append.
     if not event.keys() <= {"type", "payload", "metadata"}:
         raise ValueError("From a block, an event has a type, a payload and perhaps metadata, and no more.")
-    return _shown(await block.append(event, path))
+    return _shown(await block.append(event, _reachable(block, path)))
+
+
+def _reachable(block: Block, path: str) -> str:
+    """Resolve a path. A block that answers a Slack channel stays there: the rest is not for its people."""
+    target = resolve_path(block.event.stream_path, path)
+    channel = CHANNEL_STREAM.match(block.event.stream_path)
+    if channel and not f"{target}/".startswith(f"{channel[0]}/"):
+        raise WorkshopError(
+            f"A block in {channel[0]} may use only that stream and those below it, not {target}."
+        )
+    return target
 
 
 def _is_heard(event: Event, block: Block) -> bool:

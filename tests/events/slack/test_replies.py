@@ -118,3 +118,11 @@ async def test_text_that_is_echoed_reads_as_it_was_typed(block, slack, client):
         "await ctx.slack.reply(2, (await ctx.streams.read(after=1))[0]['payload']['raw_input']['text'])"
     )
     assert html.unescape(slack.posts[0]["text"]) == typed
+
+
+async def test_a_block_in_one_channel_reaches_no_other_stream(block, slack, client):
+    await slack.command("Private", channel_id="D0OTHER")
+    for call in ("read('../d0other')", "latest('note', '/')", f"append({{'type': 'x'}}, '{slack.path}x')"):
+        result = await block(f"print(await ctx.streams.{call})")
+        assert "may use only that stream" in result["error"] and not result["output"]
+    assert (await block("await ctx.streams.append({'type': 'note'}, './notes')"))["success"]
