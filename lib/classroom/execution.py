@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import re
+import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
@@ -26,6 +27,7 @@ from lib.workspace import Workspace
 CELL_SECONDS = 600
 START_SECONDS = 120
 STOP_SECONDS = 60
+LONGEST_SOCKET_FOLDER = 90
 COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 # nbconvert's own page, less the three scripts that it would fetch. Long lines of code wrap, in print too.
 OFFLINE_PAGE = """{% extends "index.html.j2" %}
@@ -164,7 +166,10 @@ async def _client(
         record_timing=False,
         log=log,
     )
-    with tempfile.TemporaryFile() as printed:
+    with tempfile.TemporaryFile() as printed, tempfile.TemporaryDirectory() as sockets:
+        # A port is chosen before the kernel binds it, and a notebook beside this one may take it meanwhile.
+        if sys.platform != "win32" and len(os.fsencode(sockets)) < LONGEST_SOCKET_FOLDER:
+            manager.transport, manager.ip = "ipc", f"{sockets}/kernel"
         await client.async_start_new_kernel(cwd=str(folder), env=dict(env), stdout=printed, stderr=printed)
         try:
             try:

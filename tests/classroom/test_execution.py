@@ -25,6 +25,7 @@ NOTEBOOKS = {
         "from lib.classroom import show; show.bar_chart({'Hanoi': 3})",
         MEET.format(mine="a", other="b"),
         "import gc, debugpy; print(gc.isenabled(), sys._xoptions['frozen_modules'] == 'off')",
+        "import ipykernel; print(ipykernel.get_connection_info(unpack=True)['transport'])",
         "async def mine(stack):\n    return {}['month']",
         "from lib.classroom.exercises import Exercise; print(await Exercise('1', '', mine, []).judge(None))",
     ],
@@ -57,6 +58,11 @@ def test_notebooks_run_at_the_same_time_in_this_interpreter(ran):
 
 def test_kernel_is_the_one_that_students_get(ran):
     assert ran["shows"].notebook["cells"][4]["outputs"][0]["text"] == "True True\n"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="ZeroMQ has only ports there.")
+def test_kernels_do_not_race_for_ports(ran):
+    assert ran["shows"].notebook["cells"][5]["outputs"][0]["text"] == "ipc\n"
 
 
 def test_result_is_a_valid_notebook_and_the_file_is_untouched(ran):
