@@ -13,6 +13,7 @@ from helpdesk.settings import Settings
 # Never take the algorithm from the token: it could say "none", or use the public key as an HMAC secret.
 ALGORITHMS = ["ES256", "RS256"]
 ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
+JWT = "urn:ietf:params:oauth:token-type:jwt"
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +26,7 @@ class Issuer:
     """A client of the OAuth authorization server that the settings name."""
 
     def __init__(self, settings: Settings) -> None:
+        self.settings = settings
         self.metadata = discover(settings.issuer)
         secret = settings.client_secret.get_secret_value()
         self._http = httpx2.AsyncClient(auth=(settings.client_id, secret) if secret else None)
@@ -52,14 +54,13 @@ class Issuer:
 class Verifier:
     """Admits only tokens that the issuer made for `audience`. It is the MCP SDK's `TokenVerifier`."""
 
-    def __init__(self, settings: Settings, issuer: Issuer, audience: str) -> None:
-        can_introspect = settings.client_secret and "introspection_endpoint" in issuer.metadata
-        if settings.introspect and not can_introspect:
+    def __init__(self, issuer: Issuer, audience: str) -> None:
+        can_introspect = issuer.settings.client_secret and "introspection_endpoint" in issuer.metadata
+        if issuer.settings.introspect and not can_introspect:
             raise IssuerError(
                 "Hearing of a logout takes HELPDESK_CLIENT_ID, HELPDESK_CLIENT_SECRET and an issuer with "
                 "introspection. To do without, set HELPDESK_INTROSPECT=false."
             )
-        self._settings = settings
         self._issuer = issuer
         self._audience = audience
         self._keys = jwt.PyJWKClient(issuer.metadata["jwks_uri"], timeout=5)
@@ -87,12 +88,12 @@ class Verifier:
             token,
             key,
             algorithms=ALGORITHMS,
-            issuer=self._settings.issuer,
+            issuer=self._issuer.metadata["issuer"],
             audience=self._audience,
             # The issuer's clock may be a moment ahead of ours, so `iat` proves nothing.
             options={"require": ["exp", "sub"], "verify_iat": False},
         )
-        if self._settings.introspect:
+        if self._issuer.settings.introspect:
             # A signature says what was true at login. Only the issuer knows of a logout since then.
             now = await self._issuer.introspect(token)
             if now.get("active") is not True:

@@ -8,13 +8,13 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import httpx2
 
 from helpdesk.settings import Settings
+from helpdesk.supervisor import chat
 
 # Who may do what. At work this lives in your identity provider.
 GRANTS = {
@@ -47,6 +47,27 @@ def log_in(settings: Settings, user_id: str, password: str) -> str:
     return str(answer["session_token"])
 
 
+def register(settings: DevSettings, name: str = "helpdesk") -> list[dict[str, str]]:
+    """Tell the issuer of the server and the agent, and return the client id and secret of each."""
+    server = {"url": settings.mcp_audience, "grants": GRANTS}
+    users = {user_id: ["agent:call"] for user_id in GRANTS}
+    agent = {"url": settings.agent_audience, "grants": users, "kind": "agent", "servers": [f"{name}-server"]}
+    admin = log_in(settings, settings.admin, settings.admin_password)
+    clients = [
+        workshop(settings, "PUT", f"/resources/{name}-server", admin, server),
+        workshop(settings, "PUT", f"/resources/{name}-agent", admin, agent),
+    ]
+    workshop(settings, "POST", "/logout", admin)
+    return clients
+
+
+def start(module: str, url: str, client: dict[str, str]) -> subprocess.Popen[bytes]:
+    own = {"HELPDESK_CLIENT_ID": client["client_id"], "HELPDESK_CLIENT_SECRET": client["client_secret"]}
+    command = [sys.executable, "-m", "uvicorn", "--factory", f"helpdesk.{module}:create_app"]
+    command += ["--port", str(httpx2.URL(url).port), "--log-level", "warning"]
+    return subprocess.Popen(command, env=os.environ | own)
+
+
 def is_listening(url: str) -> bool:
     address = httpx2.URL(url)
     with suppress(OSError), socket.create_connection((address.host, address.port), timeout=1):
@@ -54,49 +75,8 @@ def is_listening(url: str) -> bool:
     return False
 
 
-@contextmanager
-def running(settings: DevSettings, name: str = "helpdesk") -> Iterator[None]:
-    """Register the MCP server and the agent with the issuer, and run each in a process of its own."""
-    services: dict[str, dict[str, Any]] = {
-        "server": {"url": settings.mcp_audience, "grants": GRANTS},
-        "agent": {
-            "url": settings.agent_audience,
-            "kind": "agent",
-            "servers": [f"{name}-server"],
-            "grants": {user_id: ["agent:call"] for user_id in GRANTS},
-        },
-    }
-    # Requests to this machine must not go through a company's proxy.
-    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
-    os.environ["no_proxy"] = f"127.0.0.1,localhost,{exempt}"
-    admin = log_in(settings, settings.admin, settings.admin_password)
-    with ExitStack() as cleanup:
-        cleanup.callback(workshop, settings, "POST", "/logout", admin)
-        processes = {}
-        for module, service in services.items():
-            url = service["url"]
-            if is_listening(url):
-                sys.exit(f"Something is at {url} already. Stop it, or choose another audience in .env.")
-            client = workshop(settings, "PUT", f"/resources/{name}-{module}", admin, service)
-            own = {
-                "HELPDESK_CLIENT_ID": client["client_id"],
-                "HELPDESK_CLIENT_SECRET": client["client_secret"],
-            }
-            command = [sys.executable, "-m", "uvicorn", "--factory", f"helpdesk.{module}:create_app"]
-            command += ["--port", str(httpx2.URL(url).port), "--log-level", "warning"]
-            processes[url] = cleanup.enter_context(subprocess.Popen(command, env=os.environ | own))
-            cleanup.callback(processes[url].terminate)
-
-        deadline = time.monotonic() + START_SECONDS
-        for url, process in processes.items():
-            while not is_listening(url):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    sys.exit(f"{url} did not start: see above.")
-                time.sleep(0.1)
-        yield
-
-
 def main() -> None:
+    """Run the server and the agent in a process each, and the supervisor in this one."""
     settings = DevSettings()
     parser = argparse.ArgumentParser("python -m helpdesk", description="Run the help desk, and talk to it.")
     parser.add_argument("--user", help=f"whom to log in as (default: {settings.admin})")
@@ -105,10 +85,25 @@ def main() -> None:
     user_id = options.user or settings.admin
     password = options.password or (getpass.getpass() if options.user else settings.admin_password)
     token = log_in(settings, user_id, password)
+
+    urls = {"server": settings.mcp_audience, "agent": settings.agent_audience}
+    for url in urls.values():
+        if is_listening(url):
+            sys.exit(f"Something is at {url} already. Stop it, or choose another audience in .env.")
+    # Requests to this machine must not go through a company's proxy.
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+    os.environ["no_proxy"] = f"127.0.0.1,localhost,{exempt}"
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the services end with this process.
-    with suppress(KeyboardInterrupt), running(settings):
+    with suppress(KeyboardInterrupt), ExitStack() as cleanup:
+        processes = []
+        for (module, url), client in zip(urls.items(), register(settings), strict=True):
+            processes.append(cleanup.enter_context(start(module, url, client)))
+            cleanup.callback(processes[-1].terminate)
+        deadline = time.monotonic() + START_SECONDS
+        while not all(map(is_listening, urls.values())):
+            if time.monotonic() > deadline or any(process.poll() is not None for process in processes):
+                sys.exit("A service did not start: see above.")
+            time.sleep(0.1)
         print(f"MCP server: {settings.mcp_audience}\nA2A agent:  {settings.agent_audience}")
         print(f'You are {user_id}. Try "List the open tickets." or "Close ticket 2." An empty line ends it.')
-        sys.stdout.flush()
-        command = [sys.executable, "-m", "helpdesk.supervisor"]
-        sys.exit(subprocess.call(command, env=os.environ | {"HELPDESK_USER_TOKEN": token}))
+        chat(settings, token)

@@ -102,15 +102,13 @@ def create_app(settings: Settings | None = None) -> Starlette:
         connection.executescript(SCHEMA)
 
     # The SDK answers 401 without a good token, and tells clients where to log in (RFC 9728).
-    auth = AuthSettings.model_validate(
-        {
-            "issuer_url": settings.issuer,
-            "resource_server_url": settings.mcp_audience,
-            "validate_token_resource": True,
-            "scopes_supported": sorted(set(SCOPES.values())),
-        }
+    auth = AuthSettings(
+        issuer_url=settings.issuer,
+        resource_server_url=settings.mcp_audience,
+        validate_token_resource=True,
+        scopes_supported=sorted(set(SCOPES.values())),
     )
-    verifier = Verifier(settings, Issuer(settings), settings.mcp_audience)
+    verifier = Verifier(Issuer(settings), settings.mcp_audience)
     server = ScopedServer("helpdesk", auth=auth, token_verifier=verifier, log_level=None)
     add_tools(server, settings.database)
     url = urlsplit(settings.mcp_audience)

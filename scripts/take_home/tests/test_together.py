@@ -1,20 +1,22 @@
-"""The server and the agent in processes of their own, with `workshop serve` as issuer and model."""
+"""The server and the agent on ports of their own, with `workshop serve` as issuer and model."""
 
 import socket
 import sqlite3
-from contextlib import closing
+import threading
+from contextlib import closing, contextmanager
 
 import httpx2
 import pytest
-from a2a.helpers import get_data_parts, get_message_text, new_data_part, new_text_part
-from a2a.utils.errors import TaskNotFoundError
+import uvicorn
+from a2a.helpers import new_data_part, new_text_part
 from langgraph.types import Command
 from mcp import Client
 from mcp.client.oauth import BearerAuth
 
-from helpdesk.auth import Issuer
-from helpdesk.dev import DevSettings, log_in, running, workshop
-from helpdesk.supervisor import JWT, Agents, build_graph
+from helpdesk import agent, server
+from helpdesk.auth import JWT, Issuer
+from helpdesk.dev import DevSettings, log_in, register, workshop
+from helpdesk.supervisor import Agents, build_graph
 
 PASSWORDS = {
     "admin_thiem": "admin456",
@@ -25,23 +27,33 @@ PASSWORDS = {
 THREAD = {"configurable": {"thread_id": "test"}}
 
 
+@contextmanager
+def serving(module, listener, values, client):
+    settings = DevSettings(**values, client_id=client["client_id"], client_secret=client["client_secret"])
+    service = uvicorn.Server(uvicorn.Config(module.create_app(settings), log_level="warning"))
+    thread = threading.Thread(target=service.run, args=[[listener]], daemon=True)
+    thread.start()
+    yield
+    service.should_exit = True
+    thread.join(timeout=10)
+
+
 @pytest.fixture(scope="module")
 def settings(tmp_path_factory):
     """Run the services on free ports with a new database, and the stand-in whatever `.env` says."""
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
         values = {
-            "MCP_AUDIENCE": f"http://127.0.0.1:{one.getsockname()[1]}/mcp",
-            "AGENT_AUDIENCE": f"http://127.0.0.1:{two.getsockname()[1]}/a2a",
-            "DATABASE": str(tmp_path_factory.mktemp("helpdesk") / "tickets.db"),
-            "MODEL": "stand-in",
-            "MODEL_URL": f"{DevSettings().issuer}/stand-in/v1",
-            "MODEL_KEY": "unused",
+            "mcp_audience": f"http://127.0.0.1:{one.getsockname()[1]}/mcp",
+            "agent_audience": f"http://127.0.0.1:{two.getsockname()[1]}/a2a",
+            "database": tmp_path_factory.mktemp("helpdesk") / "tickets.db",
+            "model": "stand-in",
+            "model_url": "",
+            "model_key": "unused",
         }
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in values.items():
-            patch.setenv(f"HELPDESK_{name}", value)
-        with running(DevSettings(), "helpdesk-test"):
-            yield DevSettings()
+        settings = DevSettings(**values)
+        server_client, agent_client = register(settings, "helpdesk-test")
+        with serving(server, one, values, server_client), serving(agent, two, values, agent_client):
+            yield settings
 
 
 @pytest.fixture
@@ -115,14 +127,25 @@ async def test_a_change_waits_for_a_yes(settings, agents_of, approved, told):
     assert count(settings, title) == int(approved)
 
 
+async def test_each_change_has_its_own_question_and_resuming_repeats_none(settings, agents_of):
+    graph, titles = build_graph(settings, await agents_of("analyst_duc")), ["No desk", "No lamp", "No chair"]
+    step = {"messages": [("user", 'Create the tickets "No desk", "No lamp" and "No chair".')]}
+    made = {}
+    for approved in (True, False, True):
+        question = (await graph.ainvoke(step, THREAD))["__interrupt__"][0].value.splitlines()[-1]
+        [title] = [title for title in titles if title in question]
+        made[title], step = int(approved), Command(resume=approved)
+    assert "__interrupt__" not in await graph.ainvoke(step, THREAD)
+    assert {title: count(settings, title) for title in titles} == made
+
+
 async def test_a_yes_counts_once_for_its_own_question_and_only_from_its_own_user(settings, agents_of):
     duc, admin = await agents_of("analyst_duc"), await agents_of("admin_thiem")
-    task = await duc.send("helpdesk", new_text_part('Create the tickets "No mouse" and "No screen".'))
-    yes = new_data_part({**get_data_parts(task.status.message.parts)[0], "approved": True})
-    with pytest.raises(TaskNotFoundError):
-        await admin.send("helpdesk", yes, task.id)
+    asked = await duc.send("helpdesk", new_text_part('Create the tickets "No mouse" and "No screen".'))
+    yes = new_data_part({"question": asked["question"], "approved": True})
+    assert "not found" in (await admin.send("helpdesk", yes, asked["task_id"]))["text"]
+    assert count(settings, "No mouse") + count(settings, "No screen") == 0
 
     for _ in range(2):
-        task = await duc.send("helpdesk", yes, task.id)
-        assert "May I run" in get_message_text(task.status.message)
+        assert "May I run" in (await duc.send("helpdesk", yes, asked["task_id"]))["text"]
         assert count(settings, "No mouse") + count(settings, "No screen") == 1

@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import ClassVar
 
 import jwt
 import pytest
@@ -22,7 +23,7 @@ ACCEPT = {"Accept": "application/json, text/event-stream"}
 class FakeIssuer(BaseHTTPRequestHandler):
     """An OpenID provider with one RSA key."""
 
-    introspection = None
+    introspection: ClassVar = {"active": True}
 
     def do_GET(self):
         url = f"http://127.0.0.1:{self.server.server_port}"
@@ -48,11 +49,16 @@ def issuer():
         running.shutdown()
 
 
-@pytest.fixture
-def settings(issuer, tmp_path, monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(FakeIssuer, "introspection", {"active": True})
-    return Settings(issuer=issuer, database=tmp_path / "tickets.db", client_id="test", client_secret="secret")
+@pytest.fixture(scope="module")
+def settings(issuer, tmp_path_factory):
+    database = tmp_path_factory.mktemp("helpdesk") / "tickets.db"
+    return Settings(issuer=issuer, database=database, client_id="test", client_secret="secret")
+
+
+@pytest.fixture(autouse=True)
+def tokens_are_active_again():
+    yield
+    FakeIssuer.introspection = {"active": True}
 
 
 class Service:
@@ -74,7 +80,7 @@ class Service:
         return self.http.post(self.url, json=request, headers={"Authorization": f"Bearer {token}"})
 
 
-@pytest.fixture(params=[server, agent], ids=["server", "agent"])
+@pytest.fixture(scope="module", params=[server, agent], ids=["server", "agent"])
 def service(request, settings):
     service = Service(request.param, settings)
     with service.http:
