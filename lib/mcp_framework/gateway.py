@@ -86,6 +86,7 @@ class Gateway:
 
     def remove(self, name: str) -> None:
         """Stop serving a server, and forget which of its tools were accepted. Its grants stay."""
+        name = name.lower()
         if proxy := self._proxies.pop(name, None):
             self._host.remove(name)
             self._host.loop.run(proxy.outside.close())
@@ -107,6 +108,7 @@ class Gateway:
         if name not in self._proxies and self._host.identity.directory.get(name):
             raise BadEntry(f"{name} is already served on this stack. Choose another name.")
         variables = {**dotenv_values(self._workspace.env_file, encoding="utf-8-sig"), **os.environ}
+        variables["workspaceFolder"] = str(self._workspace.home)  # As VS Code's entries name it.
         outside = OutsideServer(name, entry, variables, self._workspace.home)
         return Proxy(outside, self._pins, self._host.identity.audit)
 

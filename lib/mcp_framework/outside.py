@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import re
+import shutil
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
@@ -28,8 +29,16 @@ from lib.web.loopback import client_options
 TIMEOUT_SECONDS = 50
 MAX_EVENT_BYTES = 32_000_000
 SHORTEST_SECRET = 8
+KEPT_LINES = 30
 
 VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[^}]*?)(?::-(?P<default>[^}]*))?\}")
+ERROR_LINE = re.compile(r"[\w.]*Error( \[\w+\])?: ")
+
+# A stack that is killed cannot stop its children. So beside each runs a shell loop that then ends its group.
+WATCHDOG = """
+( (while kill -0 $PPID && kill -0 $$; do sleep 1; done; kill -s KILL -- -$$) >/dev/null 2>&1 & )
+exec "$@"
+"""
 
 T = TypeVar("T")
 
@@ -141,7 +150,7 @@ class OutsideServer:
         self._folder = folder / (self.entry.cwd or "")
         self._client: asyncio.Future[Client] | None = None
         self._tasks: dict[asyncio.Future[Client], asyncio.Task[None]] = {}
-        self._last_words: deque[str] = deque(maxlen=1)
+        self._last_words: deque[str] = deque(maxlen=KEPT_LINES)
 
     async def request(self, ask: Callable[[Client], Awaitable[T]]) -> T:
         """Put one request to the server. An error that the server itself gives rises as `MCPError`."""
@@ -222,16 +231,23 @@ class OutsideServer:
             )
         else:
             # The SDK adds only the few variables that any program needs, such as PATH and HOME.
-            command = StdioServerParameters(
-                command=str(entry.command), args=entry.args, env=entry.env, cwd=self._folder
-            )
+            program, *args = self._command_line()
+            command = StdioServerParameters(command=program, args=args, env=entry.env, cwd=self._folder)
             errors = opened.enter_context(os.fdopen(self._pipe_for_errors(), "w", encoding="utf-8"))
             transport = stdio_client(command, errlog=errors)
         client = Client(transport, message_handler=self._on_message, validate_tool_results=False, cache=None)
         return await opened.enter_async_context(client)
 
+    def _command_line(self) -> list[str]:
+        """The entry's command, under the watchdog where a shell would run it unchanged."""
+        program, env = str(self.entry.command), self.entry.env
+        found = shutil.which(self._folder / program if "/" in program else program, path=env.get("PATH"))
+        if os.name == "posix" and found and all(name.isidentifier() for name in env):
+            return ["/bin/sh", "-c", WATCHDOG, "sh", program, *self.entry.args]
+        return [program, *self.entry.args]
+
     def _pipe_for_errors(self) -> int:
-        """A pipe of which only the last line is kept. A notebook's own stderr cannot be given to a child."""
+        """A pipe of which only the last lines are kept. A notebook's stderr cannot be given to a child."""
         reading, writing = os.pipe()
 
         def drain() -> None:
@@ -260,7 +276,10 @@ class OutsideServer:
 
     def _fault(self, what: str) -> str:
         message = f"The MCP server {self.name} {what}."
-        for said in list(self._last_words):
+        lines = list(self._last_words)
+        if lines:
+            # Node prints a stack and its own version after the error.
+            said = next(filter(ERROR_LINE.match, reversed(lines)), lines[-1])
             for secret in sorted(self._secrets, key=len, reverse=True):
                 if len(secret) >= SHORTEST_SECRET:
                     said = said.replace(secret, "[hidden]")

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import re
 from typing import Any
 
 from langchain_core.runnables import ensure_config
@@ -22,6 +23,8 @@ from lib.mcp_framework.server import IDEMPOTENCY_KEY, PREVIEW_KEY, is_read_only
 
 NOT_CHANGED = "Nothing was changed."
 NOT_APPROVED = "It was not approved, so it was not done."
+MAX_RESOURCES = 50
+MAX_CONTEXT_CHARACTERS = 100_000
 
 # One of the stack's connections, or the SDK's own client inside its `async with`.
 Server = McpConnection | Client
@@ -51,7 +54,7 @@ def as_langchain_tool(server: Server, tool: types.Tool) -> StructuredTool:
         return server.clients.loop.run(call(**arguments))
 
     return StructuredTool(
-        name=tool.name,
+        name=_name_for_model(tool),
         description=tool.description or tool.name,
         args_schema=_schema_for_model(tool),
         coroutine=call,
@@ -63,14 +66,21 @@ def as_langchain_tool(server: Server, tool: types.Tool) -> StructuredTool:
 
 
 async def resource_context(server: Server) -> str:
-    """Every resource that this user may read, as text for a system prompt."""
+    """The resources that this user may read, as text for a system prompt. It counts any that do not fit."""
 
     async def section(uri: str) -> str:
         text = await (read_text(server, uri) if isinstance(server, Client) else server.read_resource(uri))
         return f'<resource uri="{uri}">\n{text}\n</resource>'
 
     resources = await (list_resources(server) if isinstance(server, Client) else server.list_resources())
-    return "\n\n".join(await asyncio.gather(*(section(str(resource.uri)) for resource in resources)))
+    sections, room = [], MAX_CONTEXT_CHARACTERS
+    for text in await asyncio.gather(*(section(str(each.uri)) for each in resources[:MAX_RESOURCES])):
+        if len(text) <= room:
+            sections.append(text)
+            room -= len(text)
+    if len(sections) < len(resources):
+        sections.append(f"{len(resources) - len(sections)} of the server's resources did not fit here.")
+    return "\n\n".join(sections)
 
 
 async def _approved(server: Server, tool: types.Tool, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -90,7 +100,7 @@ async def _approved(server: Server, tool: types.Tool, arguments: dict[str, Any])
         question = text_of(preview)
 
     decision = interrupt(
-        {"type": "tool_approval", "name": tool.name, "args": arguments, "question": question}
+        {"type": "tool_approval", "name": _name_for_model(tool), "args": arguments, "question": question}
     )
     if not (isinstance(decision, dict) and decision.get("type") == "approve"):
         raise ToolException(NOT_APPROVED)
@@ -99,6 +109,14 @@ async def _approved(server: Server, tool: types.Tool, arguments: dict[str, Any])
         call = [ensure_config()["metadata"]["langgraph_checkpoint_ns"], tool.name, arguments]
         arguments[key] = hashlib.sha256(json.dumps(call, sort_keys=True).encode()).hexdigest()[:24]
     return arguments
+
+
+def _name_for_model(tool: types.Tool) -> str:
+    """The tool's name as model APIs accept it. MCP also allows dots, and 128 characters."""
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", tool.name)[:64]
+    if name == tool.name:
+        return name
+    return f"{name[:57]}_{hashlib.sha256(tool.name.encode()).hexdigest()[:6]}"  # `a.b` must not become `a_b`.
 
 
 def _schema_for_model(tool: types.Tool) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 import json
+import subprocess
 import sys
+import time
 from contextlib import closing, contextmanager
 
 import psutil
@@ -12,7 +14,7 @@ from lib.commands.serve import review_tools
 from lib.errors import WorkshopError
 from lib.identity import AccessDenied
 from lib.mcp_framework import McpRequestFailed, gateway
-from lib.mcp_framework.outside import BadEntry, ServerUnavailable, read_entries
+from lib.mcp_framework.outside import BadEntry, OutsideServer, ServerUnavailable, read_entries
 from lib.mcp_framework.tools import langchain_tools
 from lib.stack import Stack
 from lib.web.background import BackgroundLoop
@@ -218,6 +220,36 @@ def test_a_child_that_fails_at_once_is_quoted_without_its_secrets(stack):
     program = "import os, sys, time; print('Bad key', os.environ['KEY'], file=sys.stderr); time.sleep(0.2)"
     with pytest.raises(ServerUnavailable, match=r"ended as it started. It last said: 'Bad key \[hidden\]'"):
         stack.gateway.add("broken", {"command": sys.executable, "args": ["-c", program], "env": {"KEY": KEY}})
+
+
+def test_a_child_that_crashes_is_quoted_at_its_error_and_not_at_its_last_line(stack):
+    said = "Error: Cannot find module\n    at load (node:internal)\n\nNode.js v22"
+    program = f"import sys, time; print({said!r}, file=sys.stderr); time.sleep(0.2)"
+    with pytest.raises(ServerUnavailable, match="It last said: 'Error: Cannot find module'"):
+        stack.gateway.add("broken", {"command": sys.executable, "args": ["-c", program]})
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="There the SDK's job object ends the children.")
+def test_a_child_that_ignores_the_end_of_its_input_ends_when_its_parent_is_killed(tmp_path):
+    program = "import os, time; print(os.getpid(), flush=True); time.sleep(60)"
+    server = OutsideServer("stubborn", {"command": sys.executable, "args": ["-c", program]}, {}, tmp_path)
+    start = "import subprocess, sys; subprocess.run(sys.argv[1:], start_new_session=True)"
+    with subprocess.Popen(
+        [sys.executable, "-c", start, *server._command_line()], stdout=subprocess.PIPE
+    ) as parent:
+        assert parent.stdout.readline().strip().isdigit()
+        parent.kill()
+        parent.wait()
+        began = time.monotonic()
+        assert parent.stdout.read() == b""  # The child holds this pipe open for as long as it lives.
+    assert time.monotonic() - began < 30
+
+
+def test_a_name_has_any_case_and_an_entry_may_name_the_folder_as_vs_code_does(notes, stack):
+    stack.gateway.add("Notes", notes.entry | {"cwd": "${workspaceFolder}"})
+    assert stack.gateway.names() == ["notes"]
+    stack.gateway.remove("Notes")
+    assert stack.gateway.names() == []
 
 
 def test_a_refusal_over_http_gives_its_status(stack):

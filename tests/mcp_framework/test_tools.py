@@ -1,4 +1,5 @@
 import base64
+import re
 
 import pytest
 from langchain_core.messages import AIMessage
@@ -111,6 +112,28 @@ async def test_a_plain_client_gives_tools_whose_images_and_files_reach_the_model
         assert "Xin chào" in await resource_context(client)
     assert text["text"].startswith("Page one\n[The file scan://all (application/zip), which is not text]")
     assert image == {"type": "image", "base64": PIXEL, "mime_type": "image/png"}
+
+
+async def test_every_tool_gets_a_name_of_its_own_that_a_model_api_accepts():
+    server, names = MCPServer("plain", log_level=None), ["a_b", "a.b", "x" * 100, "x" * 101]
+    for name in names:
+        server.tool(name)(lambda own=name: own)
+    async with Client(server) as client:
+        tools = await langchain_tools(client)
+        assert [await tool.ainvoke({}) for tool in tools] == names
+    assert tools[0].name == "a_b" and len({tool.name for tool in tools}) == len(names)
+    assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", tool.name) for tool in tools)
+
+
+async def test_resources_that_would_swamp_the_prompt_are_left_out_and_counted():
+    server = MCPServer("plain", log_level=None)
+    server.resource("note://huge", name="huge")(lambda: "x" * 200_000)
+    for number in range(60):
+        server.resource(f"note://{number}", name=str(number))(lambda: "Xin chào")
+    async with Client(server) as client:
+        context = await resource_context(client)
+    assert context.count("Xin chào") == 49 and "xxx" not in context
+    assert context.endswith("12 of the server's resources did not fit here.")
 
 
 async def test_the_model_reads_a_tools_own_words_and_a_program_gets_its_data(server, mai):
