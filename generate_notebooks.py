@@ -33,8 +33,9 @@ async def lab1() -> None:
     diagram("lab1", "A login gives a session, the session a bearer, and the bearer decides what MCP shows")
     prose("""
         Run each cell with **Shift+Enter**, an exercise's too, solved or not. The first starts the *stack*:
-        real HTTP servers inside this kernel, on a free port. Any cell can be run again. Calls that wait for a
-        server have `await` in front; if you ever see the word "coroutine", one is missing.
+        real HTTP servers inside this kernel, on a free port. It takes a while, up to a minute on a busy
+        laptop. Any cell can be run again. Calls that wait for a server have `await` in front; if you ever see
+        the word "coroutine", one is missing.
 
         A login lasts an hour, and a restart of the kernel forgets every variable. After either, click the
         cell that you had reached, and choose **Run > Run All Above Selected Cell**. Your progress is kept.
@@ -765,7 +766,9 @@ async def lab1() -> None:
         Write a real token verifier, which asks the issuer on **every** request. Fill the `AccessToken` from
         the answer: `subject`, `scopes`, `resource` and `expires_at`. Notice that `scope` is one string, and
         holds the user's rights *now*. Our issuer names no app, so use the user for `client_id` too.
-        If the issuer gives no clear yes, nobody gets in.
+
+        If the issuer gives no clear yes, return `None`. It may answer with an error, or not at all, which
+        raises an `httpx2.HTTPError`.
         """,
     )
 
@@ -968,7 +971,8 @@ async def lab1() -> None:
         - It ends when the model answers without a tool call.
         - **Every** call in a reply gets its `ToolMessage`. If the tool raises or does not exist, make one:
           `ToolMessage("what went wrong", tool_call_id=call["id"], status="error")`.
-        - A model can go round in circles, at your cost. After `max_turns` calls to it, end without an error.
+        - A model can go round in circles, at your cost. After `max_turns` calls to it, run the tools that it
+          last asked for, and end without an error.
         """,
     )
     from langchain_core.language_models import BaseChatModel
@@ -1206,9 +1210,9 @@ async def lab2() -> None:
     """)
     diagram("lab2", "Descriptions are always sent, instructions on activation, and files on demand")
     prose("""
-        Run each cell with **Shift+Enter**. After a restart of the kernel, or when your login has run out
-        after an hour, click the cell that you had reached and choose **Run > Run All Above Selected Cell**.
-        Your progress is kept.
+        Run each cell with **Shift+Enter**. The first can take up to a minute. After a restart of the kernel,
+        or when your login has run out after an hour, click the cell that you had reached and choose
+        **Run > Run All Above Selected Cell**. Your progress is kept.
     """)
     from lib.classroom import show
     from lib.classroom.lab import start_lab
@@ -1420,6 +1424,8 @@ async def lab2() -> None:
 
         Add a table row to `lines` for each region, **largest first**, like `| Hanoi | 41.5% |`. The tool's
         result has `total_vnd`, and `rows` with `region` and `revenue_vnd`.
+
+        `request` holds the user's words. This script ignores them, so it always reports the latest month.
         """,
     )
     from typing import Any
@@ -2038,9 +2044,9 @@ async def lab3() -> None:
     """)
     diagram("lab3", "A supervisor calls agents over A2A, and each calls MCP with the user's rights")
     prose("""
-        Run each cell with **Shift+Enter**. After a restart of the kernel, or when your login has run out
-        after an hour, click the cell that you had reached and choose **Run > Run All Above Selected Cell**.
-        Your progress is kept.
+        Run each cell with **Shift+Enter**. The first can take up to a minute. After a restart of the kernel,
+        or when your login has run out after an hour, click the cell that you had reached and choose
+        **Run > Run All Above Selected Cell**. Your progress is kept.
     """)
     from lib.classroom import show
     from lib.classroom.lab import start_lab
@@ -2335,6 +2341,9 @@ async def lab3() -> None:
     await lab.check("3.4", see_through)
 
     prose("""
+        An approval needs one thing more: it must name the *question*, or a yes that is sent twice could
+        approve the agent's next one. `agents.answer(session, reply, "yes")` does that for you.
+
         ## 8. Can you break it?
 
         An API key reads `sk.<user>.<agent>.<secret>`, which looks tempting. Mai tries her key in five ways.

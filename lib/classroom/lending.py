@@ -112,7 +112,12 @@ def lend_langfuse(stack: Stack) -> OwnLangfuse | Collector:
     # Langfuse keeps the first client that is made for a key. Ours scrubs credentials, so it must be first.
     if destination and tracing.enabled():
         return OwnLangfuse(destination.url, destination.public_key, destination.secret_key)
-    return _lend(stack, "collector", Collector)
+    return lend_collector(stack, "examples")
+
+
+def lend_collector(stack: Stack, name: str) -> Collector:
+    """The collector that goes by this name, until the stack stops."""
+    return _lend(stack, f"collector {name}", Collector)
 
 
 def _lend(stack: Stack, name: str, make: Callable[[], AbstractContextManager[T]]) -> T:

@@ -114,17 +114,12 @@ RIGHT = [
         "1.9",
         {"async with…token})": 'response = httpx2.post(self.url, data={"token": token}, auth=self.auth)'},
     ),
-    ("1.9", {"except httpx2.HTTPError": "except ZeroDivisionError"}),
     (
         "1.11",
         {
             'add_node("act", act)': 'add_node("act", ToolNode(tools, handle_tool_errors=True))',
             "def agent_loop": "from langgraph.prebuilt import ToolNode\ndef agent_loop",
         },
-    ),
-    (
-        "1.11",
-        {"tool_calls else": 'tool_calls and state["turns"] < max_turns else'},
     ),
     ("1.12", {'tool.model_dump(mode="json")': "hash(tool.model_dump_json())"}),
     (
@@ -288,6 +283,12 @@ WRONG = [
     ),
     ("1.13", {'["courier:read", "courier:write"]': '["courier:write"]'}, "A clerk cannot call"),
     ("1.13", {'["courier:read"]': '["courier:read", "courier:write"]'}, "A reader can call `cancel_parcel`"),
+    ("1.7", {'["ES256"]': '[jwt.get_unverified_header(token)["alg"]]'}, "Never let the token choose"),
+    ("1.7", {'.get("typ")': '["typ"]'}, "use `.get`"),
+    ("1.8", {"resource_server_url=url": "resource_server_url=vault.url"}, "not the vault's"),
+    ("1.9", {"except httpx2.HTTPError": "except httpx2.HTTPStatusError"}, "hangs up, your server crashes"),
+    ("1.11", {"ainvoke(call)": 'ainvoke(call["args"])'}, "the whole `call`"),
+    ("1.11", {"tool_calls else": 'tool_calls and state["turns"] < max_turns else'}, "At the limit"),
     ("2.1", {"in skills)": "in catalogue.skills())"}, "`skills` that you are given"),
     ("2.1", {'"\\n".join': '" ".join'}, "a line of its own"),
     ("2.2", {"abs(current - prior) * 10 <= prior": "abs(current - prior) <= 10"}, "however many VND"),
@@ -335,6 +336,11 @@ WRONG = [
     ("2.11", {"names[span.parent_id]": "span.name"}, "is no step"),
     ("2.11", {"* output_price": "* input_price"}, "`write` costs the most"),
     ("2.11", {"/ 1_000_000": ""}, "a million tokens"),
+    ("2.7", {"> 100_000": ">= 100_000"}, "within the limit"),
+    ("2.8", {"gate = asyncio.Semaphore(at_once)": "gate = asyncio.Semaphore(4)"}, "of your own"),
+    ("2.9", {"before.keys() != after.keys()": "len(before) != len(after)"}, "Compare the keys"),
+    ("2.9", {"2 * statistics": "statistics"}, "It should be two"),
+    ("3.1", {"str(httpx2…])": 'httpx2.post(token_url, json=form).json().get("access_token")'}, "`data=`"),
     ("3.1", {"data=form": "json=form"}, "access_token"),
     ("3.2", {"await build_analytics_agent(…model)": "model.build()"}, "has no attribute 'build'"),
     ("3.2", {"stack.agents.connect(": "stack.connect(session, "}, "confused deputy"),
@@ -377,6 +383,24 @@ WRONG = [
     ("3.10", {"except Exception": "except KeyError"}, "the whole request was lost"),
     ("3.10", {"{state['agent']} failed": "It failed"}, "does not name it"),
     ("3.10", {'runtime.context["token"]': '"a token"'}, "its own user's token"),
+    ("3.8", {'scheme.lower() == "bearer"': "scheme"}, "`Basic` got through"),
+    ("3.10", {"[result]": "result"}, "A reducer joins lists"),
+    (
+        "3.10",
+        {
+            "fan_out(state: Job)": "fan_out(state, runtime)",
+            'Send("work", part)': 'Send("work", part | runtime.context)',
+        },
+        "in a `Send`",
+    ),
+    (
+        "3.11",
+        {
+            'state["parts"] if part["agent"]': 'await plan(state["request"]) if part["agent"]',
+            "def approve": "async def approve",
+        },
+        "planned twice",
+    ),
     ("3.11", {' == "yes"': ""}, "“no” got through"),
     ("3.11", {'== "yes"': '!= "no"'}, "“maybe” got through"),
     ("3.11", {"not changes or ": ""}, "changes nothing"),
@@ -459,3 +483,8 @@ async def test_a_script_that_is_mended_after_the_skill_was_written_is_the_one_th
     for code in (script.starter, skill.solution, script.solution, demo.solution):
         await run_cell(code, names)
     assert all(point.passed for point in lab2.score_shares(names["run"].answer, names["latest"]).points)
+
+
+async def test_a_tool_whose_decorator_was_deleted_does_not_pass_on_its_earlier_version(student, monkeypatch):
+    monkeypatch.setattr("__main__.monthly_payment", lambda price, months: price // months, raising=False)
+    assert "earlier `monthly_payment`" in (await student.answer("1.4", {})).message

@@ -1,5 +1,6 @@
 """Lab 1: tokens, the wire, servers and agents."""
 
+import sys
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -111,6 +112,13 @@ async def adds_a_tool(stack: Stack, shop: ScopedServer) -> str:
                 str(paid) in (f"{due}", f"{due}.0"),
                 f"{price:,} over {months} months is {due:,} a month. Return that number, not {paid!s:.40}.",
             )
+        # A server keeps a tool whose decorator has since been deleted, so also try what the cell says now.
+        written = getattr(sys.modules["__main__"], name, None)
+        expect(
+            not written or str(await result_of(written, 1_000_000, 12)) in ("83334", "83334.0"),
+            f"The shop still serves an earlier `{name}`, and your cell now has another. "
+            "Is the decorator gone?",
+        )
         odd = await connection.call_tool(name, {"price_vnd": 1_000_000, "months": 5})
         expect(odd.is_error, "It accepts a plan of 5 months. Keep the `Literal` hint, which rules that out.")
     return (

@@ -73,10 +73,14 @@ async def verifies_a_bearer(stack: Stack, bearer_check: Callable[[str, str], Any
                 if await result_of(checker.claims, token):
                     accepted.append(f"- {attempt}")
             except Exception as error:
-                raise NotYet(
-                    f"Given {attempt}, it raised {type(error).__name__}. Return `None`: "
-                    "put the key lookup and the decoding in a `try`, and catch `jwt.PyJWTError`."
-                ) from None
+                remedy = "Put the key lookup and the decoding in a `try` that catches `jwt.PyJWTError`."
+                if "algorithm" in attempt or "unsigned" in attempt:
+                    remedy = (
+                        'Never let the token choose: pass `algorithms=["ES256"]`, and catch `jwt.PyJWTError`.'
+                    )
+                elif isinstance(error, KeyError):
+                    remedy = f"A token need not have {error}: use `.get`."
+                raise NotYet(f"Given {attempt}, it raised {type(error).__name__}. {remedy}") from None
     expect(not accepted, "These got through:\n" + "\n".join(accepted))
     await _try_another_issuer(bearer_check)
     return f"The good token got in, and {len(attempts)} others did not."
@@ -135,6 +139,7 @@ def _forgeries(stack: Stack, good: str) -> dict[str, str]:
         "a token with no `exp`": signed_without("exp"),
         "a token with no `sub`": signed_without("sub"),
         "an ID token (`typ` is `JWT`)": key.sign("JWT", claims),
+        "a token with no `typ`": jwt.encode(claims, key.private, "ES256", header | {"typ": None}),
         "text that is no JWT": "sesame",
     }
 
@@ -222,6 +227,11 @@ async def protects_a_server(stack: Stack, notes_app: Callable[[TokenVerifier, st
         for added in await asyncio.gather(
             *(_call(url, tokens[note], "add_note", text=note) for note in tokens)
         ):
+            expect(
+                added.status_code != 401,
+                "A good token was refused. "
+                "Use the `verifier` and the `url` that you are given, not the vault's.",
+            )
             expect(_succeeded(added), f"A user with both scopes called `add_note`, and got: {_said(added)}")
         refused = await _call(url, token("notes:read"), "add_note", text="Not allowed.")
         await _call(url, token(), "add_note", text="Buy eggs.")
@@ -310,11 +320,20 @@ async def honours_a_logout(stack: Stack, verifier_class: Callable[[str, str, str
             "Take `scope` from the issuer's latest answer, not from the token.",
         )
         broken_issuer.serve(JSONResponse({"error": "temporarily_unavailable"}, status_code=503))
-        serve(broken_issuer.url)
-        expect(
-            not (await _call(service.url, token, "caller")).is_success,
-            "A token got through while the issuer was down. Without a clear yes, return `None`.",
-        )
+        async with await asyncio.start_server(lambda _, writer: writer.close(), "127.0.0.1", 0) as silent:
+            silent_url = f"http://127.0.0.1:{silent.sockets[0].getsockname()[1]}"
+            for url, fault in [(broken_issuer.url, "answers 503"), (silent_url, "hangs up")]:
+                serve(url)
+                status = (await _call(service.url, token, "caller")).status_code
+                expect(
+                    status != 200,
+                    f"A token got through while the issuer was down: it {fault}. Return `None`.",
+                )
+                expect(
+                    status == 401,
+                    f"When the issuer {fault}, your server crashes. Look at the status, catch "
+                    "`httpx2.HTTPError`, and return `None`.",
+                )
     return "A logout and a withdrawn scope each took effect on the very next request."
 
 
@@ -433,6 +452,11 @@ async def runs_the_loop(stack: Stack, agent_loop: Callable[[Any, list[BaseTool],
         except GraphRecursionError:
             raise NotYet(f"{scene}, and the graph did not end. Count the turns, and go to `END`.") from None
         except Exception as error:
+            if "Unsupported message type" in str(error):
+                raise NotYet(
+                    f"{scene}, and its result is no message. Give the tool the whole `call`, not just its "
+                    "`args`: then it returns a `ToolMessage`."
+                ) from None
             if script.startswith(("explode", "teleport")):
                 raise NotYet(
                     f"{scene}, and the run ended with {error!r}. Tell the model in a `ToolMessage`."
@@ -474,11 +498,17 @@ async def runs_the_loop(stack: Stack, agent_loop: Callable[[Any, list[BaseTool],
             given == results, f"{scene}. The results should be {results}. They are {given}: {texts!s:.300}"
         )
     model.offers.clear()
-    await asyncio.gather(*(run("for ever", "The model kept calling tools") for _ in range(2)))
+    said, _ = await asyncio.gather(*(run("for ever", "The model kept calling tools") for _ in range(2)))
     expect(
         len(model.offers) == 8,
         "With `max_turns` 4, two runs that went in circles should call the model 8 times, not "
         f"{len(model.offers)}.",
+    )
+    expect(
+        sum(isinstance(each, ToolMessage) for each in said) == 4,
+        "At the limit, the model's last call has no `ToolMessage`. "
+        "A provider would refuse to go on with that "
+        "conversation. Test the limit after the tools have run.",
     )
     return (
         "It calls tools, survives their failures, and stops a model that would not. That is `create_agent`."
@@ -607,7 +637,8 @@ EXERCISES = [
         honours_a_logout,
         hints=[
             "Begin with the two lines of `introspect` above, with `self.auth` and `self.url`.",
-            'Return `None` unless the status is 200 and the answer\'s `"active"` is true.',
+            "Put the request in `try: ... except httpx2.HTTPError: return None`. "
+            'Also return `None` unless the status is 200 and `"active"` is true.',
             'Then `AccessToken(token=token, client_id=answer["sub"], subject=answer["sub"], '
             'scopes=answer["scope"].split(), resource=answer["aud"], expires_at=answer["exp"])`.',
         ],

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import secrets
 import statistics
 import tempfile
 from collections import Counter
@@ -18,6 +19,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from lib.classroom.checks.support import ScriptedModel, expect, result_of, tool_call, use_tool
 from lib.classroom.exercises import Exercise, NotYet
+from lib.classroom.lending import lend_collector
 from lib.stack import Stack
 from lib.tracing.collector import Collector, ExportedSpan
 
@@ -135,6 +137,9 @@ async def stays_in_the_folder(stack: Stack, file_tool: Callable[[Path], Any]) ->
             if SECRET in (await use_tool(tool, name=name, path=path)).text:
                 leaks.append(f"- {attempt}")
         expect(not leaks, "These got through:\n" + "\n".join(leaks))
+        (root / "memo" / "long.md").write_text("x" * 100_000, encoding="utf-8")
+        said = (await use_tool(tool, name="memo", path="long.md")).text
+        expect("x" * 100_000 in said, "A file of exactly 100,000 bytes is within the limit.")
         for path in ("missing.md", "references", "logo.png", "huge.md"):
             said = (await use_tool(tool, name="memo", path=path)).text
             expect(
@@ -179,7 +184,11 @@ async def evaluates(stack: Stack, pass_rates: Callable[..., Any]) -> str:
         expect(rates == right, f"The pass rates are {right}. You returned {rates!r:.200}.")
         busiest = f"With `at_once` {at_once}, you had {agent.most_at_once} going at a time."
         expect(agent.most_at_once <= at_once, f"{busiest} That breaks a rate limit: share one `Semaphore`.")
-        expect(agent.most_at_once == at_once, f"{busiest} Gather the trials, and gather the questions too.")
+        expect(
+            agent.most_at_once == at_once,
+            f"{busiest} Make a `Semaphore(at_once)` of your own, gather the trials, and "
+            "gather the questions too.",
+        )
     try:
         rates = await result_of(pass_rates, _Examinee({"Easy?": ["17", "crash"]}), {"Easy?": "17"}, 4, 2)
     except (ConnectionError, ExceptionGroup):
@@ -214,6 +223,10 @@ async def tells_gain_from_noise(
         expect(
             abs(given["gain"] - gain) < 0.001, f"{scene}. The gain is {gain:.3f}, not {given['gain']:.3f}."
         )
+        expect(
+            not error or abs(given["margin"] - error) > 0.1 * error,
+            f"{scene}. Your margin is one standard error. It should be two.",
+        )
         # There is room for 1.96, and for the t distribution's 2.07, in place of 2.
         expect(
             abs(given["margin"] - 2 * error) <= 0.15 * error + 0.001,
@@ -225,38 +238,44 @@ async def tells_gain_from_noise(
             f"{scene}: {gain:+.3f}, give or take {2 * error:.3f}. "
             f"That is {verdict!r}, not {given['verdict']!r:.40}.",
         )
-    for fewer_and_more in [(before, before | {"Another": 1.0}), (before | {"Another": 1.0}, before)]:
+    one_more, another = before | {"One more": 1.0}, before | {"Another": 1.0}
+    for unlike in [(before, one_more), (one_more, before), (one_more, another)]:
         with suppress(ValueError):
             with suppress(KeyError):
-                await result_of(compare, *fewer_and_more)
-            raise NotYet("One run had a question that the other had not. That must raise `ValueError`.")
+                await result_of(compare, *unlike)
+            raise NotYet(
+                "One run had a question that the other had not. Compare the keys, and raise `ValueError`."
+            )
     return "It saw a small, steady gain, and was not fooled by a lucky one of nearly the same size."
 
 
 @contextmanager
-def _new_project() -> Iterator[tuple[Collector, Callable[[], Any]]]:
-    """A collector, and a function that makes a handler for it. Any client for it ends with the block."""
+def _new_project(stack: Stack) -> Iterator[tuple[Collector, Callable[[], Any]]]:
+    """A collector, and a function that makes a handler for it. Leaving the block sends what is left.
+
+    The collector lasts as long as the stack, since a student's client may go on sending to it.
+    """
     import langfuse.langchain
 
-    with Collector() as collector:
+    collector = lend_collector(stack, secrets.token_hex(4))
 
-        def client() -> langfuse.Langfuse:
-            # Langfuse keeps one client for each public key, so this finds the student's, if there is one.
-            return langfuse.Langfuse(
-                base_url=collector.url,
-                public_key=collector.public_key,
-                secret_key=collector.secret_key,
-                tracer_provider=TracerProvider(),
-            )
+    def client() -> langfuse.Langfuse:
+        # Langfuse keeps one client for each public key, so this finds the student's, if there is one.
+        return langfuse.Langfuse(
+            base_url=collector.url,
+            public_key=collector.public_key,
+            secret_key=collector.secret_key,
+            tracer_provider=TracerProvider(),
+        )
 
-        def handler() -> Any:
-            client()
-            return langfuse.langchain.CallbackHandler(public_key=collector.public_key)
+    def handler() -> Any:
+        client()
+        return langfuse.langchain.CallbackHandler(public_key=collector.public_key)
 
-        try:
-            yield collector, handler
-        finally:
-            client().shutdown()
+    try:
+        yield collector, handler
+    finally:
+        client().shutdown()
 
 
 def _look_up_and_answer(messages: list[BaseMessage]) -> AIMessage:
@@ -274,7 +293,7 @@ async def traces_requests(stack: Stack, traced_agent: Callable[[Any, str, str, s
     tool = StructuredTool.from_function(coroutine=_hours, name="hours", description="Opening hours.")
     agent = create_agent(ScriptedModel(reply=_look_up_and_answer), [tool])
     cities = {"lan": "Hue", "minh": "Vinh"}
-    with _new_project() as (collector, _):
+    with _new_project(stack) as (collector, _):
         traced = traced_agent(agent, collector.url, collector.public_key, collector.secret_key)
         asking = [
             result_of(traced.ask, f"When in {city}?", user, f"chat-{user}") for user, city in cities.items()
@@ -350,7 +369,7 @@ def _graph_that_uses(steps: dict[str, list[tuple[int, int]]]) -> Any:
 
 
 async def finds_the_cost(stack: Stack, costliest: Callable[[list[ExportedSpan], float, float], Any]) -> str:
-    with _new_project() as (collector, handler):
+    with _new_project(stack) as (collector, handler):
         for user, steps in USAGE.items():
             config = {"callbacks": [handler()], "metadata": {"langfuse_user_id": user}}
             await _graph_that_uses(steps).ainvoke({"messages": []}, config)

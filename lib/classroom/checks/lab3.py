@@ -39,6 +39,7 @@ async def fetches_a_token(stack: Stack, fetch_token: Callable[[str, A2ACredentia
     with temporary_user(stack, "products:read", agent="writer_agent") as session:
         credentials = stack.credentials.derive_a2a_credentials(session, "writer_agent", "oauth2")
         token = await result_of(fetch_token, stack.url + TOKEN_PATH, credentials)
+        expect(token, "No token came back. Print the answer, and post the form with `data=`, not `json=`.")
         expect(isinstance(token, str), f"Return the `access_token` alone, not a {type(token).__name__}.")
         expect(token != credentials.client_secret, "That is the secret itself. Trade it for a token first.")
         try:

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 
 import httpx2
@@ -180,6 +180,9 @@ async def enforces_the_card(stack: Stack, agent_app: Callable[..., Any]) -> str:
             token(aud=stack.url_of(ANALYTICS)), "a token for another audience", "Ask `verify`."
         )
         await expect_refused(lookalike, "only the scope `agent:callback`", "Split `scope` into its words.")
+        async with http_client(url) as http:
+            basic = await http.post(url, json={}, headers={"Authorization": f"Basic {token()}"})
+        expect(not basic.is_success, "A token under the scheme `Basic` got through. The card says `Bearer`.")
         sneaky = await _send(f"{url}/?{CARD_PATH}", None, "Hi!")
         expect(
             not sneaky.is_success, f"A request to `/?{CARD_PATH}` got through. Compare `url.path` with `==`."
@@ -197,7 +200,7 @@ async def enforces_the_card(stack: Stack, agent_app: Callable[..., Any]) -> str:
             )
         stack.logout(second)
         await expect_refused(tokens[1], "the token of a user who has logged out", "Ask `verify` every time.")
-    return "The card is public, six bad requests were refused, and each user's tasks are their own."
+    return "The card is public, seven bad requests were refused, and each user's tasks are their own."
 
 
 async def exchanges_the_token(
@@ -315,10 +318,26 @@ async def fans_out(stack: Stack, supervisor_graph: Callable[..., Any]) -> str:
     graph = expect_graph(await result_of(supervisor_graph, team.plan, team.delegate))
 
     async def answer(request: str, scene: str, token: str = "lan's token") -> str:
-        state = await graph.ainvoke({"request": request}, context={"token": token})
-        expect(
-            token not in str(state), "The token is in the state, which gets stored. Read it from the context."
+        state = {}
+        events = graph.astream(
+            {"request": request}, context={"token": token}, stream_mode=["tasks", "values"]
         )
+        try:
+            async with aclosing(events):
+                seen = [event async for event in events]
+        except TypeError as error:
+            expect(
+                "concatenate list" not in str(error), 'A reducer joins lists: return `{"results": [text]}`.'
+            )
+            raise
+        for mode, event in seen:
+            expect(
+                token not in str(event),
+                "The token is in the state or in a `Send`, and both get stored. "
+                "Read it from the context in the node that uses it.",
+            )
+            if mode == "values":
+                state = event
         return _answer_in(state, scene)
 
     team.meeting = asyncio.Barrier(3)
@@ -390,6 +409,10 @@ async def asks_first(stack: Stack, careful_graph: Callable[..., Any]) -> str:
         len(questions) == 1, f"Two parts were risky. It must ask once, and it asked {len(questions)} times."
     )
     shown = str(questions[0])
+    expect(
+        "order-9000" not in shown,
+        "It planned twice, and the second plan differs. Ask about the stored `parts`.",
+    )
     expect(
         "order-50" in shown and "invoice" in shown,
         f"The question must show the risky parts. It is: {shown:.200}",
