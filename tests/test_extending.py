@@ -28,7 +28,7 @@ async def test_the_worked_example_runs_from_init_to_an_outside_client(tmp_path):
     run_script("db/make_bookshop.py", cwd=shop)
     with Stack(workspace=Workspace(shop)) as stack:
         erin, duc = stack.login("erin", "erin2027"), stack.login("analyst_duc", "duc123")
-        assert ["sold-out" in stack.skills_for(user).names for user in (erin, duc)] == [True, False]
+        assert ["sold-out" in stack.skills_for(user).names() for user in (erin, duc)] == [True, False]
     ask, token = (shlex.split(line) for line in re.findall(r"^workshop (.*)", PAGE, re.MULTILINE))
 
     with served(tmp_path / "state", cwd=shop) as server:
