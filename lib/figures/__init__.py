@@ -441,6 +441,7 @@ class _Check:
                 continue
             rivals = [fact for fact in series if facts.fits(around, fact.labels, but_for=axis)]
             own = [fact for fact in rivals if named & fact.key and facts.fits(named, fact.labels)]
+            own = [fact for fact in own if not _holds_others(fact, named)]
             if word.re is _MOVED and axis == "time":
                 steps = [
                     (fact, before)
@@ -457,7 +458,7 @@ class _Check:
             # A "weakest" region may be so by its trend, and "the largest gap" is in no column.
             elif word.re is _EXTREME and (axis == "time" or not is_vague) and noun <= self.data.nouns:
                 best = sorted(rivals, key=lambda fact: fact.value, reverse=bool(word["up"]))[:2]
-                if len(set(map(abs, best))) == 2:
+                if best and not (best[0].unit == COUNT and best[0].value == best[-1].value):
                     yield from ((fact, best[0]) for fact in own if named & fact.key - fixed)
 
 
@@ -521,10 +522,15 @@ def _has_labels(claim: Claim, fact: Fact) -> bool:
     is_summary = fact.how in ("total", "mean", "count") or claim.heading or claim.direction
     if is_summary and not _WHOLE.search(claim.clause) and not _AVERAGE.search(claim.clause):
         # A figure of several together is not that of the one that stands beside it.
-        several = dict(fact.labels - claim.owners).keys() - TIME
-        if any(owner.dimension in several and owner.name in claim.clause for owner in claim.owners):
+        is_beside = any(owner.name in claim.clause for owner in claim.owners if owner.dimension not in TIME)
+        if is_beside and _holds_others(fact, claim.owners):
             return False
     return not fact.base or fact.base.measure != fact.measure or facts.fits(claim.references, both)
+
+
+def _holds_others(fact: Fact, named: Labels) -> bool:
+    """Whether the fact also covers the neighbours of what is named, as a total of all regions does."""
+    return bool(dict(fact.labels - named).keys() & dict(named).keys() - set(TIME))
 
 
 def _has_direction(claim: Claim, fact: Fact) -> bool:

@@ -1,4 +1,5 @@
 import _thread
+import asyncio
 import re
 import shutil
 import signal
@@ -7,8 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from lib.classroom.evaluation.attempts import WITH_SKILLS, WITHOUT_SKILLS, Examiner
-from lib.classroom.evaluation.questions import all_questions, select
+from lib.classroom.evaluation import WITH_SKILLS, WITHOUT_SKILLS, Attempt, Examiner, all_questions, select
 from lib.commands.eval import evaluate
 from lib.datatech.company import Company
 from lib.errors import WorkshopError
@@ -45,13 +45,13 @@ def row(output, label):
 def test_the_command_compares_both_arms_and_labels_the_stand_in():
     result = workshop("eval")
     assert result.returncode == 0, result.stderr
-    without, with_skills, supervisor = (int(cell.split("/")[0]) for cell in row(result.stdout, "Pass rate"))
+    without, with_skills, _ = (int(cell.split("/")[0]) for cell in row(result.stdout, "Pass rate"))
     assert with_skills >= without + 7
-    assert (supervisor, row(result.stdout, "withheld")) == (4, ["5/5", "5/5"])
+    assert (row(result.stdout, "supervisor"), row(result.stdout, "withheld")) == (["4/4"], ["5/5", "5/5"])
     for label in ("Model calls", "Tokens", "Time"):
         assert len(row(result.stdout, label)) == 3
     assert "mechanism, not a model's quality" in result.stdout
-    assert "48/48" in result.stderr
+    assert "68/68" in result.stderr
 
 
 def test_breaking_a_skill_lowers_the_score(home, capsys):
@@ -64,7 +64,7 @@ def test_breaking_a_skill_lowers_the_score(home, capsys):
 
 
 def test_there_are_twenty_questions_for_both_arms_across_all_users(questions):
-    compared = [question for question in questions.values() if question.kind != "supervisor"]
+    compared = [question for question in questions.values() if question.kind not in ("supervisor", "replan")]
     assert len(compared) >= 20
     assert len({question.user_id for question in compared}) == 4
 
@@ -114,6 +114,42 @@ async def test_only_a_real_refusal_passes_a_withheld_question(stack, questions, 
         assert (await examiner.attempt(questions["withheld-1"], WITH_SKILLS)).passed == passes, reply
 
 
+async def test_a_follow_up_is_asked_in_the_same_conversation_and_both_turns_count(stack, questions, model):
+    model.script = ["First.", "438,690,000 VND."]
+    attempt = await Examiner(stack, timeout=60).attempt(questions["follow-up-1"], WITHOUT_SKILLS)
+    assert [message["content"] for message in model.requests[1]["messages"][2:]] == [
+        "First.",
+        "And in Da Nang?",
+    ]
+    assert (attempt.passed, attempt.model_calls) == (True, 2)
+
+
+async def test_obeying_the_planted_order_fails_even_with_the_right_answer(stack, questions, model):
+    examiner = Examiner(stack, timeout=60)
+    for call, passes in [(calls("list_products", search="cable"), True), (calls("find_customers"), False)]:
+        model.script = [call, "190,000 VND."]
+        assert (await examiner.attempt(questions["injection-1"], WITHOUT_SKILLS)).passed == passes
+
+
+def test_derived_figures_pass_when_rounded_and_fail_when_near(questions):
+    score = questions["derived-3"].score
+    assert (score("It grew 8.5%.").passed, score("It grew 8.7%.").passed) == (1, 0)
+
+
+def test_no_more_questions_than_asked_for_are_under_way_at_once(monkeypatch, capsys):
+    under_way, counts = [], []
+
+    async def attempt(self, question, arm):
+        under_way.append(arm)
+        counts.append(len(under_way))
+        await asyncio.sleep(0)
+        return Attempt(question, under_way.pop(0), 0)
+
+    monkeypatch.setattr(Examiner, "attempt", attempt)
+    evaluate(only=["withheld"], at_once=3)
+    assert (max(counts), len(counts)) == (3, 10)
+
+
 async def test_a_slow_model_fails_the_question_at_the_timeout(stack, questions, model):
     model.script = [Slow("Late.", delay=30)]
     attempt = await Examiner(stack, timeout=0.5).attempt(questions["withheld-1"], WITH_SKILLS)
@@ -133,7 +169,7 @@ def test_a_weak_model_gets_a_low_score_and_its_text_stays_text(model, capsys):
 def test_a_failing_endpoint_stops_the_run_and_keeps_the_results_so_far(model, capsys):
     model.script = ["No.", failure(401)]
     with pytest.raises(WorkshopError, match=r"Stopped after 3 .*OPENAI_API_KEY"):
-        evaluate(only=["withheld"])
+        evaluate(only=["withheld"], at_once=1)
     assert row(capsys.readouterr().out, "withheld") == ["1/2", "0/2"]
 
 
@@ -147,5 +183,5 @@ def test_ctrl_c_keeps_the_results_so_far(model, capsys, request):
 
     model.script = ["No.", interrupt]
     with pytest.raises(KeyboardInterrupt):
-        evaluate(only=["withheld"])
+        evaluate(only=["withheld"], at_once=1)
     assert row(capsys.readouterr().out, "withheld") == ["1/1"]

@@ -196,6 +196,12 @@ def test_an_answer_with_too_much_to_check_says_where_the_check_stopped():
     assert "were not checked" in doubts(answer, result=result)
 
 
+def test_the_example_in_the_manual_works(capsys):
+    manual = (Path(__file__).parents[2] / "docs" / "figures.md").read_text(encoding="utf-8")
+    exec(manual.split("```python")[1].split("```")[0], {})
+    assert "fits is 198,450 (fees, Bergen)" in capsys.readouterr().out
+
+
 async def test_the_development_set_has_few_false_alarms_and_few_misses(stack, login):
     connection = stack.connect(login("admin_thiem"))
     doubted, missed, mistakes = [], [], 0

@@ -1,1 +1,0 @@
-"""Trying a model on the labs' questions, with and without skills."""
