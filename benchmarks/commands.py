@@ -34,9 +34,9 @@ def trials(size: Size, quick: bool) -> Iterator[dict[str, Trial]]:
             with workshop_serve(folder.root) as another:
                 return another.url
 
-        def init() -> list[Path]:
+        def laid_out(command: str) -> list[Path]:
             with tempfile.TemporaryDirectory() as new:
-                workshop("init", new)
+                workshop(command, new)
                 return list(Path(new).iterdir())
 
         yield {
@@ -48,5 +48,7 @@ def trials(size: Size, quick: bool) -> Iterator[dict[str, Trial]]:
             "check": timed(lambda: workshop("check"), "ok      Lab3"),
             "run --script 01": timed(lambda: workshop("run", "--script", "01"), "ello"),
             "doctor": timed(lambda: workshop("doctor"), "stand-in"),
-            "init": timed(init, "skills"),
+            "init": timed(lambda: laid_out("init"), "skills"),
+            "pack": timed(lambda: laid_out("pack"), "skills"),
+            "new": timed(lambda: laid_out("new"), "helpdesk"),
         }
