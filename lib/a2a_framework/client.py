@@ -31,6 +31,7 @@ from opentelemetry.propagate import inject
 from lib.a2a_framework.cards import AGENTS_PATH, API_KEY_HEADER, JWKS_PATH, TamperedCard, verified
 from lib.a2a_framework.registry import AgentRegistry
 from lib.a2a_framework.replies import QUESTION, Reply, new_task_id
+from lib.a2a_framework.store import Recent
 from lib.errors import WorkshopError, require_unicode
 from lib.identity import Caller, Credential, SessionToken, require_same_user
 from lib.identity.client import (
@@ -48,7 +49,6 @@ from lib.web.background import BackgroundLoop, StackStopped
 from lib.web.loopback import client_options
 from lib.web.problems import Problem
 
-KEPT_CREDENTIALS = 10_000
 # Only a connection has a time limit. A model may think for minutes, and the server ends a task that hangs.
 TIMEOUT = httpx2.Timeout(None, connect=30)
 LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20)
@@ -87,6 +87,8 @@ class AgentClient:
         identity = IdentityClient(base_url, http)
         self._discovery = Discovery(identity)
         self._keyring = Keyring(identity)
+        # By task: the last question that this client has returned.
+        self._questions: Recent[str, str] = Recent()
         self._streaming = ClientFactory(ClientConfig(streaming=True, httpx_client=http))
         self._blocking = ClientFactory(ClientConfig(streaming=False, httpx_client=http))
 
@@ -125,9 +127,10 @@ class AgentClient:
     ) -> Reply:
         """Begin a task, or answer the one named. With `wait`, return when it has ended or asks something.
 
-        With a `question_id`, the text answers that question or none. Cancelling the call cancels the task.
+        The text answers `question_id` or none; without one, the task's last question that this client has
+        returned. Cancelling the call cancels the task.
         """
-        request = _request(text, context_id, task_id, question_id)
+        request = self._request(text, context_id, task_id, question_id)
         request.configuration.return_immediately = not wait
 
         async def send(client: Client, context: ClientCallContext) -> Reply:
@@ -141,7 +144,7 @@ class AgentClient:
             raise
         if wait and reply.is_running:
             raise Unreachable(self._base_url)  # The SDK answers so when it is shut down.
-        return reply
+        return self._seen(reply)
 
     async def answer(self, session: User, asking: Reply, text: str) -> Reply:
         """Answer the question in `asking`. If its task has gone on to another question, nothing is done."""
@@ -162,11 +165,11 @@ class AgentClient:
         question_id: str | None = None,
     ) -> AsyncGenerator[Reply]:
         """Like `send`, but yield the task as it stands after each event. Just closing it cancels nothing."""
-        request = _request(text, context_id, task_id, question_id)
+        request = self._request(text, context_id, task_id, question_id)
         try:
             async with aclosing(self._follow(session, agent_id, request)) as replies:
                 async for reply in replies:
-                    yield reply
+                    yield self._seen(reply)
         except (asyncio.CancelledError, GeneratorExit) as error:
             # A caller that is cancelled between two replies closes the stream on its way out.
             caller = asyncio.current_task()
@@ -182,9 +185,7 @@ class AgentClient:
         return None
 
     async def get(self, session: User, agent_id: str, task_id: str) -> Reply:
-        request = _built(GetTaskRequest, id=task_id)
-        task = await self._call(session, agent_id, lambda to, context: to.get_task(request, context=context))
-        return Reply(agent_id, task)
+        return self._seen(await self._fetch(session, agent_id, task_id))
 
     async def cancel(self, session: User, agent_id: str, task_id: str) -> Reply:
         request = _built(CancelTaskRequest, id=task_id)
@@ -199,13 +200,35 @@ class AgentClient:
         page = await self._call(
             session, agent_id, lambda to, context: to.list_tasks(request, context=context)
         )
-        return [Reply(agent_id, task) for task in page.tasks]
+        return [self._seen(Reply(agent_id, task)) for task in page.tasks]
+
+    def _request(
+        self, text: str, context_id: str | None, task_id: str | None, question_id: str | None
+    ) -> SendMessageRequest:
+        message = _built(
+            new_text_message, text=text, context_id=context_id, task_id=task_id, role=Role.ROLE_USER
+        )
+        question_id = question_id or self._questions.get(message.task_id)
+        if question_id:
+            message.metadata[QUESTION] = question_id
+        return SendMessageRequest(message=message)
+
+    def _seen(self, reply: Reply) -> Reply:
+        """Note the question in a reply that goes to the caller. No yes may answer one that they never got."""
+        if reply.question_id:
+            self._questions[reply.task_id] = reply.question_id
+        return reply
+
+    async def _fetch(self, session: User, agent_id: str, task_id: str) -> Reply:
+        request = _built(GetTaskRequest, id=task_id)
+        task = await self._call(session, agent_id, lambda to, context: to.get_task(request, context=context))
+        return Reply(agent_id, task)
 
     async def _follow(
         self, session: User, agent_id: str, request: SendMessageRequest
     ) -> AsyncGenerator[Reply]:
         task_id = request.message.task_id
-        reply = await self.get(session, agent_id, task_id) if task_id else Reply(agent_id, Task())
+        reply = await self._fetch(session, agent_id, task_id) if task_id else Reply(agent_id, Task())
 
         async def open_stream(
             client: Client, context: ClientCallContext
@@ -311,14 +334,12 @@ class Keyring:
 
     def __init__(self, identity: IdentityClient) -> None:
         self._identity = identity
-        self._kept: dict[tuple[str, str], Callable[[], Awaitable[Headers]]] = {}
+        self._kept: Recent[tuple[str, str], Callable[[], Awaitable[Headers]]] = Recent()
 
     async def headers(self, session: SessionToken, agent_id: str) -> Headers:
         key = token_of(session), agent_id
         if key not in self._kept:
             self._kept[key] = await self._derive(session, agent_id)
-            if len(self._kept) > KEPT_CREDENTIALS:
-                del self._kept[next(iter(self._kept))]
         return await self._kept[key]()
 
     def discard(self, session: SessionToken, agent_id: str) -> None:
@@ -387,12 +408,3 @@ def _check_user(session: User, target: str) -> None:
 def _built(kind: Callable[..., T], **fields: Any) -> T:
     require_unicode(fields)
     return kind(**fields)
-
-
-def _request(
-    text: str, context_id: str | None, task_id: str | None, question_id: str | None
-) -> SendMessageRequest:
-    message = _built(new_text_message, text=text, context_id=context_id, task_id=task_id, role=Role.ROLE_USER)
-    if question_id:
-        message.metadata[QUESTION] = question_id
-    return SendMessageRequest(message=message)

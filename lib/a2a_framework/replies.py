@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-from uuid import UUID, uuid4, uuid5
+from uuid import NAMESPACE_URL, uuid4, uuid5
 
 from a2a.helpers import get_data_parts, get_message_text, get_text_parts
 from a2a.server.tasks.task_manager import append_artifact_to_task
@@ -248,15 +248,9 @@ def question_id(status: TaskStatus) -> str | None:
 
 
 def new_task_id(user_id: str, agent_id: str, message: Message) -> str:
-    """Name the task that `message` begins. Sent again, the same message names the same task.
-
-    That holds for a message whose id is a UUID. People who write requests by hand use "1" again and again.
-    """
-    try:
-        unique = UUID(message.message_id)
-    except ValueError:
-        return str(uuid4())
-    return str(uuid5(unique, json.dumps([user_id, agent_id, message.context_id, content_of(message)])))
+    """Name the task that `message` begins. Sent again, the same message names the same task."""
+    key = [user_id, agent_id, message.context_id, message.message_id, content_of(message)]
+    return str(uuid5(NAMESPACE_URL, json.dumps(key)))
 
 
 def content_of(message: Message) -> str:

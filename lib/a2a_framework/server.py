@@ -5,10 +5,12 @@ The SDK does not enforce a card's security schemes, so the app goes behind a `Gu
 
 import hashlib
 import logging
-from collections.abc import AsyncGenerator
+import time
+from collections.abc import AsyncGenerator, Hashable
 from contextlib import aclosing, suppress
 from copy import deepcopy
 from typing import Any
+from uuid import UUID, uuid4
 
 from a2a.compat.v0_3 import a2a_v0_3_pb2
 from a2a.compat.v0_3.proto_utils import FromProto
@@ -21,7 +23,16 @@ from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.request_handlers.response_helpers import build_error_response
 from a2a.server.routes import create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import TaskStore
-from a2a.types import AgentCard, CancelTaskRequest, Message, SendMessageRequest, SubscribeToTaskRequest, Task
+from a2a.types import (
+    AgentCard,
+    CancelTaskRequest,
+    Message,
+    Role,
+    SendMessageRequest,
+    SubscribeToTaskRequest,
+    Task,
+    TaskState,
+)
 from a2a.utils.error_handlers import build_rest_error_payload
 from a2a.utils.errors import A2AError, ContentTypeNotSupportedError, InvalidParamsError
 from a2a.utils.input_mode_validator import validate_input_modes
@@ -34,7 +45,7 @@ from starlette.routing import Route
 
 from lib.a2a_framework.cards import path_of
 from lib.a2a_framework.replies import QUESTION, content_of, metadata_of, new_task_id, question_id
-from lib.a2a_framework.store import RUNNING, ChangeLog
+from lib.a2a_framework.store import RUNNING, ChangeLog, Recent
 from lib.a2a_framework.watch import ANSWERS, BEGINS, Watched, holds, task_for, updater_for
 from lib.errors import require_unicode
 from lib.identity import Identity
@@ -46,6 +57,9 @@ MAX_MESSAGE_BYTES = 512 * 1024
 MAX_CONTEXT_ID = 200
 # A task that waits for its user longer than this leaves memory. The answer finds it in the store.
 WAITING_SECONDS = 10
+# How long after its answer a first message counts as a repeat, if its id is no UUID.
+RETRY_SECONDS = 60
+ANSWERED = (TaskState.TASK_STATE_COMPLETED, TaskState.TASK_STATE_INPUT_REQUIRED)
 # A key in a request's state: its caller listens to each event.
 STREAMED = "streamed"
 # The last is what `curl -d` calls JSON.
@@ -72,6 +86,7 @@ class AgentServer(DefaultRequestHandler):
     ) -> None:
         self._watched = Watched(executor, identity, changes)
         self._store = store
+        self._begun_by_hand: Recent[Hashable, str] = Recent()
         super().__init__(
             self._watched,
             store,
@@ -129,7 +144,7 @@ class AgentServer(DefaultRequestHandler):
         """Check a message, and note what it is for. If it has come before, return its task."""
         _check_message(message, self.agent_card)
         if not message.task_id:
-            context.state[BEGINS] = new_task_id(context.user.user_name, self.agent_card.name, message)
+            context.state[BEGINS] = await self._task_id_for(message, context)
             return await self._store.get(context.state[BEGINS], context)
         task = await self._store.get(message.task_id, context)
         if not task:
@@ -137,6 +152,23 @@ class AgentServer(DefaultRequestHandler):
         context.state[ANSWERS] = metadata_of(message).get(QUESTION) or question_id(task.status)
         _make_id_unique(message, task)
         return task if holds(task, message) else None
+
+    async def _task_id_for(self, message: Message, context: ServerCallContext) -> str:
+        """Choose the id of the task that `message` begins, or has begun already.
+
+        A UUID names one message for good. People who write requests by hand use "1" again and again, and
+        must not get yesterday's answer: such a message is a repeat only while it looks like a retry.
+        """
+        task_id = new_task_id(context.user.user_name, self.agent_card.name, message)
+        if _is_uuid(message.message_id):
+            return task_id
+        key = task_id, context.state.get("method"), STREAMED in context.state
+        latest = self._begun_by_hand.pop(key, None)
+        task = await self._store.get(latest, context) if latest else None
+        if not latest or (task and not _may_be_retried(task)):
+            latest = str(uuid4())
+        self._begun_by_hand[key] = latest
+        return latest
 
 
 class _Contexts(RequestContextBuilder):
@@ -151,6 +183,22 @@ class _Contexts(RequestContextBuilder):
         task: Task | None = None,
     ) -> RequestContext:
         return RequestContext(context, params, task_id or context.state[BEGINS], context_id, task)
+
+
+def _is_uuid(text: str) -> bool:
+    try:
+        UUID(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _may_be_retried(task: Task) -> bool:
+    """Whether the user may still be waiting to hear of a task: it runs, or has just answered or asked."""
+    if sum(message.role == Role.ROLE_USER for message in task.history) > 1:
+        return False
+    is_fresh = time.time() - task.status.timestamp.ToSeconds() < RETRY_SECONDS
+    return task.status.state in RUNNING or (is_fresh and task.status.state in ANSWERED)
 
 
 def _make_id_unique(message: Message, task: Task) -> None:

@@ -3,8 +3,10 @@
 import logging
 import sqlite3
 import time
+from collections import OrderedDict
 from copy import deepcopy
 from dataclasses import replace
+from typing import TypeVar
 
 from a2a.server.context import ServerCallContext
 from a2a.server.tasks import TaskStore
@@ -24,6 +26,7 @@ CUT_OFF = "The server stopped while this task was running. Check what it had don
 NOT_RECORDED = "The server could not store the approval, so it did not begin."
 RUNNING = (TaskState.TASK_STATE_SUBMITTED, TaskState.TASK_STATE_WORKING)
 LATEST = 2**63 - 1
+KEPT_IN_MEMORY = 10_000
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS tasks (
@@ -56,8 +59,19 @@ ON CONFLICT (task_id, id) DO UPDATE SET body = excluded.body, updated = excluded
 """
 
 _CHANGE = TypeAdapter(Change)
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 logger = logging.getLogger(__name__)
+
+
+class Recent(OrderedDict[Key, Value]):
+    """A dict in memory that keeps only its newest `KEPT_IN_MEMORY` entries."""
+
+    def __setitem__(self, key: Key, value: Value) -> None:
+        super().__setitem__(key, value)
+        if len(self) > KEPT_IN_MEMORY:
+            self.popitem(last=False)
 
 
 class ChangeLog:

@@ -41,6 +41,8 @@ END_SESSION = "UPDATE sessions SET ended = 1 WHERE session_id = ? AND NOT ended"
 
 # OWASP's parameters for Argon2id: 19 MiB, two passes, one lane.
 _HASHER = PasswordHasher(memory_cost=19 * 1024, time_cost=2, parallelism=1)
+# The least that Argon2 allows. A costly hash does nothing for a password that stands in clear in a file.
+_CHEAP_HASHER = PasswordHasher(memory_cost=8, time_cost=1, parallelism=1)
 
 
 class IdentityProvider:
@@ -173,7 +175,9 @@ class IdentityProvider:
 
     def _check_password(self, user_id: str, password: str, stored: str | None) -> None:
         self._throttle.check(user_id)
-        matches = password_matches(password, stored)
+        matches = password_matches(password, stored) if stored else False
+        if not matches and (not stored or _HASHER.check_needs_rehash(stored)):
+            password_matches(password, _decoy())  # Every refusal takes as long, to hide who exists.
         self._throttle.note(user_id, succeeded=matches)
         if not matches:
             raise NotAuthenticated("Wrong user id or password.", code="invalid_grant")
@@ -206,14 +210,13 @@ def _check_text(user_id: object, password: object) -> None:
         raise WorkshopError("A user id and a password are text. Put each in quotes.")
 
 
-def hash_password(password: str) -> str:
-    return _HASHER.hash(password)
+def hash_password(password: str, *, cheap: bool = False) -> str:
+    return (_CHEAP_HASHER if cheap else _HASHER).hash(password)
 
 
-def password_matches(password: str, stored: str | None) -> bool:
-    """Check a password against its hash. With no hash it takes as long, to hide who exists."""
+def password_matches(password: str, stored: str) -> bool:
     try:
-        return _HASHER.verify(stored or _decoy(), password.encode(errors="replace"))
+        return _HASHER.verify(stored, password.encode(errors="replace"))
     except (VerificationError, InvalidHashError):
         return False
 

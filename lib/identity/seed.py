@@ -3,7 +3,6 @@
 import json
 import tomllib
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -103,7 +102,7 @@ def _seed_user(
             provider.store_user(user_id, in_use, user.name, user.roles)
         return
 
-    from_file = _hash_once(user_id, user.password)
+    from_file = hash_password(user.password, cheap=True)
     database.execute("INSERT OR REPLACE INTO seeded_passwords VALUES (?, ?)", [user_id, from_file])
     if seeded or not old_profile:
         provider.store_user(user_id, from_file, user.name, user.roles)
@@ -123,9 +122,3 @@ def _upgrade_user(
     provider.store_user(user_id, in_use if set_at_run_time else from_file, user.name, user.roles)
     if in_use.startswith("listed:") and not password_matches(user.password, in_use.removeprefix("listed:")):
         provider.end_sessions(user_id)
-
-
-@cache
-def _hash_once(user_id: str, password: str) -> str:
-    """Hash a user's password once in a process, however many stacks it starts. Each hash takes 25 ms."""
-    return hash_password(password)

@@ -160,6 +160,40 @@ async def test_a_yes_answers_only_the_question_it_was_given_for(stack, client, a
     assert states(await client.answer(admin, second, "yes")) == ["made", "made"]
 
 
+@pytest.mark.parametrize("streams", [False, True])
+async def test_a_yes_to_a_task_never_approves_a_question_that_its_sender_did_not_get(
+    stack, http, client, admin, model, streams
+):
+    async def say_yes():
+        if streams:
+            return [each async for each in client.stream(admin, AGENT, "yes", task_id=task_id)][-1]
+        return await client.send(admin, AGENT, "yes", task_id=task_id)
+
+    model.script = [FIFTY, MANY, "Done."]
+    task_id = (await client.send(admin, AGENT, RESTOCK)).task_id
+    rpc(http, AGENT, await client.headers(admin, AGENT), "SendMessage", message("yes", taskId=task_id))
+    assert watch.NOT_THIS_QUESTION in (await say_yes()).text
+    assert await quantities(stack, admin) == [50]
+    assert states(await say_yes()) == ["made", "made"]
+
+
+async def test_an_id_written_by_hand_begins_a_new_task_once_the_user_has_gone_on(http, client, admin, model):
+    model.script = [FIFTY]
+    headers = await client.headers(admin, AGENT)
+
+    def begin():
+        return rpc(http, AGENT, headers, "SendMessage", message(RESTOCK, messageId="1")).json()["result"][
+            "task"
+        ]["id"]
+
+    first = begin()
+    assert begin() == first
+    await client.send(admin, AGENT, "hm?", task_id=first)
+    second = begin()
+    await client.cancel(admin, AGENT, second)
+    assert len({first, second, begin()}) == 3
+
+
 @pytest.mark.parametrize("how", ["cancel the task", "cancel the caller"])
 async def test_a_cancel_after_the_change_says_that_it_was_made(client, admin, model, how):
     model.script = [FIFTY, Slow("Never sent.", 600)]

@@ -7,6 +7,7 @@ from a2a.client import ClientConfig, ClientFactory
 from a2a.helpers import get_stream_response_text, new_text_message
 from a2a.types import Role, SendMessageRequest
 
+from lib.a2a_framework import server
 from lib.a2a_framework.client import A2ARequestFailed
 from lib.identity.client import bearer
 from lib.web.loopback import client_options
@@ -213,9 +214,25 @@ async def test_a_first_message_that_is_sent_again_begins_no_second_task(stack, h
     assert {*ids, send(ducs, once)} == {ids[0]} != {send(mais, once)}
     assert ids[0] in rpc(http, "notes", ducs, "SendStreamingMessage", once).text
     send(ducs, message("other words", messageId=once["message"]["messageId"]))
-    for _ in range(2):
-        send(ducs, message("by hand", messageId="1"))
-    assert heard == ["once", "once", "other words", "by hand", "by hand"]
+    assert heard == ["once", "once", "other words"]
+
+
+async def test_a_message_with_an_id_written_by_hand_is_a_repeat_only_for_a_while(
+    stack, http, client, duc, monkeypatch
+):
+    heard = []
+    serve(stack, "notes", lambda text: heard.append(text) or "Noted.")
+    headers = await client.headers(duc, "notes")
+
+    def send(text):
+        return rpc(http, "notes", headers, "SendMessage", message(text, messageId="m1")).json()["result"]
+
+    copies = await asyncio.gather(*(asyncio.to_thread(send, "one") for _ in range(3)))
+    assert {each["task"]["id"] for each in copies} == {send("one")["task"]["id"]}
+    send("two")
+    monkeypatch.setattr(server, "RETRY_SECONDS", 0)
+    send("one")
+    assert heard == ["one", "two", "one"]
 
 
 @pytest.mark.parametrize("method", ["SendMessage", "SendStreamingMessage"])

@@ -170,3 +170,22 @@ def test_a_user_as_the_first_release_stored_them_keeps_password_and_session(seed
     for _ in range(2):
         seed(ANA)
         assert provider.login("ana", works) and provider.verify(session)
+
+
+def test_only_a_password_that_stands_in_the_file_gets_the_cheap_hash(seed):
+    provider, _ = seed(ANA)
+    assert "m=8,t=1" in provider.password_hash("ana")
+    provider.set_password("ana", "private")
+    assert "m=19456,t=2" in provider.password_hash("ana")
+
+
+def test_every_refused_login_costs_one_full_hash(seed, monkeypatch):
+    provider, _ = seed(ANA)
+    provider.add_user("bo", "private")
+    checked = []
+    monkeypatch.setattr("lib.identity.provider.password_matches", lambda _, stored: checked.append(stored))
+    for user_id in ("ana", "bo", "nobody"):
+        checked.clear()
+        with pytest.raises(NotAuthenticated):
+            provider.login(user_id, "wrong")
+        assert sum("m=19456,t=2" in stored for stored in checked) == 1
