@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import threading
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path, PurePath
@@ -17,6 +18,7 @@ from lib.web.background import StackStopped
 FORMAT_VERSION = 1
 # The file that lists a folder's databases, so that one that has gone is not taken for a new one.
 INDEX = "databases"
+BEFORE_THE_INDEX = ("audit.db", "conversations.db", "events.db", "identity.db", "restocks.db", "tasks.db")
 RESTORE = "Restore it from a backup, or start afresh in a new folder."
 
 DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -206,14 +208,17 @@ class StateFolder:
         """Check every database that the folder has held, and return their names.
 
         SQLite takes an emptied or missing file for a new one. Withdrawn grants would then come back.
+        A folder of release 0.1.0 has no index, and its databases have no stamps. It gets both here.
         """
         index = self.path / INDEX
         try:
             listed = index.read_text(encoding="utf-8", errors="replace").split() if index.exists() else []
-            names = set(listed or [file.name for file in self.path.glob("*.db")])
+            names = set(listed or [name for name in BEFORE_THE_INDEX if (self.path / name).exists()])
             for name in sorted(names):
-                _require_whole(self.path / name)
+                _require_whole(self.path / name, is_stamped=bool(listed))
             if not listed:
+                for name in names:
+                    _stamp(self.path / name)
                 self.file(INDEX).write_text("".join(f"{name}\n" for name in names), encoding="utf-8")
         except OSError as error:
             raise StateError(f"Cannot keep state in {self.path}: {error.strerror}.") from None
@@ -230,12 +235,13 @@ class StateFolder:
         """Open `<name>.db`. It is closed with the folder."""
         file_name = f"{name}.db"
         try:
-            database = Database(self.file(file_name), durable=durable)
-            self._databases.append(database)
             if file_name not in self._known:
+                _stamp(self.file(file_name))
                 with self.file(INDEX).open("a", encoding="utf-8") as index:
                     index.write(f"{file_name}\n")
                 self._known.add(file_name)
+            database = Database(self.file(file_name), durable=durable)
+            self._databases.append(database)
         except OSError as error:
             raise StateError(f"Cannot keep state in {self.path}: {error.strerror}.") from None
         return database
@@ -246,16 +252,30 @@ class StateFolder:
         self._lock.release()
 
 
-def _require_whole(path: Path) -> None:
-    if not path.exists() or not path.stat().st_size:
-        fault = "is empty" if path.exists() else "is missing"
-        raise StateError(f"{path} {fault}, and the stack's state would be lost with it. {RESTORE}")
+def _stamp_of(path: Path) -> int:
+    """The number in a database's header that tells it from a new one, and from any other."""
+    return zlib.crc32(path.name.encode()) >> 1
+
+
+def _stamp(path: Path) -> None:
+    with closing(Database(path)) as database:
+        database.create(f"PRAGMA application_id={_stamp_of(path)}")
+
+
+def _require_whole(path: Path, is_stamped: bool) -> None:
+    lost = f"and the stack's state would be lost with it. {RESTORE}"
+    if not path.exists():
+        raise StateError(f"{path} is missing, {lost}")
     try:
         with closing(sqlite3.connect(path)) as connection:
             (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+            (stamp,) = connection.execute("PRAGMA application_id").fetchone()
+            (tables,) = connection.execute("SELECT count(*) FROM sqlite_master").fetchone()
     except sqlite3.DatabaseError as error:
         verdict = str(error)
         if error.sqlite_errorcode & 0xFF not in DAMAGE:
             raise StateError(f"Cannot open {path}: {error}. Check the disk.") from None
     if verdict != "ok":
         raise StateError(f"{path} is damaged ({verdict.splitlines()[-1]}). {RESTORE}")
+    if stamp != _stamp_of(path) and (is_stamped or not tables):
+        raise StateError(f"{path} {'holds another database' if tables else 'is empty'}, {lost}")

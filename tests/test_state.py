@@ -69,9 +69,26 @@ def test_a_harmed_database_is_refused_by_name_and_the_folder_opens_once_it_is_re
         assert state.database("events").one("SELECT count(*) FROM notes") == (2,)
 
 
-def test_an_emptied_database_is_noticed_in_a_folder_of_the_first_release(tmp_path):
+@pytest.mark.parametrize("by", ["a line end", "another of the folder", "a stranger's"])
+def test_a_database_that_was_written_over_is_refused_by_name(tmp_path, by):
+    folder = tmp_path / "state"
+    with closing(StateFolder(folder)) as state, closing(Database(tmp_path / "other.db")) as other:
+        for database in (state.database("identity"), state.database("events"), other):
+            database.create("CREATE TABLE notes (text)")
+    contents = {
+        "a line end": b"\n",
+        "another of the folder": (folder / "events.db").read_bytes(),
+        "a stranger's": (tmp_path / "other.db").read_bytes(),
+    }
+    (folder / "identity.db").write_bytes(contents[by])
+    with pytest.raises(StateError, match=r"identity\.db (is empty|holds another database)"):
+        StateFolder(folder)
+
+
+@pytest.mark.parametrize("content", [b"", b"\n"])
+def test_an_emptied_database_is_noticed_in_a_folder_of_the_first_release(tmp_path, content):
     (tmp_path / "format-version").write_text("1\n", encoding="utf-8")
-    (tmp_path / "identity.db").touch()
+    (tmp_path / "identity.db").write_bytes(content)
     with pytest.raises(StateError, match=r"identity\.db is empty"):
         StateFolder(tmp_path)
 

@@ -29,11 +29,12 @@ from a2a.utils.errors import A2AError
 from opentelemetry.propagate import inject
 
 from lib.a2a_framework.cards import AGENTS_PATH, API_KEY_HEADER, JWKS_PATH, TamperedCard, verified
+from lib.a2a_framework.executor import CHECK_FIRST, decision_in
 from lib.a2a_framework.registry import AgentRegistry
-from lib.a2a_framework.replies import QUESTION, Reply, new_task_id
+from lib.a2a_framework.replies import QUESTION, Reply, new_task_id, text_in
 from lib.a2a_framework.store import Recent
 from lib.errors import WorkshopError, require_unicode
-from lib.identity import Caller, Credential, SessionToken, require_same_user
+from lib.identity import Caller, Credential, Refused, SessionToken, require_same_user
 from lib.identity.client import (
     IdentityClient,
     RenewingToken,
@@ -138,12 +139,13 @@ class AgentClient:
             return Reply(agent_id, Task()).after(event)
 
         try:
-            reply = await self._call(session, agent_id, send)
+            with _warning_after_yes(request, Unreachable):
+                reply = await self._call(session, agent_id, send)
+                if wait and reply.is_running:
+                    raise Unreachable(self._base_url)  # The SDK answers so when it is shut down.
         except asyncio.CancelledError as error:
             await self._abandon(session, agent_id, request, error)
             raise
-        if wait and reply.is_running:
-            raise Unreachable(self._base_url)  # The SDK answers so when it is shut down.
         return self._seen(reply)
 
     async def answer(self, session: User, asking: Reply, text: str) -> Reply:
@@ -167,9 +169,11 @@ class AgentClient:
         """Like `send`, but yield the task as it stands after each event. Just closing it cancels nothing."""
         request = self._request(text, context_id, task_id, question_id)
         try:
-            async with aclosing(self._follow(session, agent_id, request)) as replies:
-                async for reply in replies:
-                    yield self._seen(reply)
+            before = await self._fetch(session, agent_id, task_id) if task_id else Reply(agent_id, Task())
+            with _warning_after_yes(request, Unreachable, Refused):
+                async with aclosing(self._follow(session, before, request)) as replies:
+                    async for reply in replies:
+                        yield self._seen(reply)
         except (asyncio.CancelledError, GeneratorExit) as error:
             # A caller that is cancelled between two replies closes the stream on its way out.
             caller = asyncio.current_task()
@@ -225,10 +229,10 @@ class AgentClient:
         return Reply(agent_id, task)
 
     async def _follow(
-        self, session: User, agent_id: str, request: SendMessageRequest
+        self, session: User, reply: Reply, request: SendMessageRequest
     ) -> AsyncGenerator[Reply]:
-        task_id = request.message.task_id
-        reply = await self._fetch(session, agent_id, task_id) if task_id else Reply(agent_id, Task())
+        """Send `request`, and apply each event that comes to `reply`."""
+        agent_id = reply.agent_id
 
         async def open_stream(
             client: Client, context: ClientCallContext
@@ -398,6 +402,17 @@ class Discovery:
         card = await self.verified(served)
         self._checked[card.name] = served, card
         return card
+
+
+@contextmanager
+def _warning_after_yes(request: SendMessageRequest, *kinds: type[WorkshopError]) -> Iterator[None]:
+    """Have an error of these kinds say that a yes may have been acted on, since the task's end is unknown."""
+    try:
+        yield
+    except (StackStopped, *kinds) as error:
+        if request.message.task_id and decision_in(text_in(request.message)):
+            error.args = (f"{error} {CHECK_FIRST}",)
+        raise
 
 
 def _check_user(session: User, target: str) -> None:

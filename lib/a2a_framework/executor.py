@@ -58,7 +58,7 @@ YES = {
 NO = {"no", "n", "nope", "reject", "rejected", "decline", "deny", "cancel", "stop", "don't do it", "không"}
 COURTESY = {"please", "thanks", "thank you", "i", "it"}
 # Told only that a task failed after their yes, a user would ask for the same change a second time.
-CHECK_FIRST = "The agent had your go-ahead by then: check what it did before you ask again."
+CHECK_FIRST = "The agent may have acted on your go-ahead: check what it did before you ask again."
 
 _PHRASE = re.compile(rf"(?:{'|'.join(sorted(YES | NO | COURTESY, key=len, reverse=True))})(?!\S)|\S+")
 
@@ -193,9 +193,10 @@ class Reporter:
                 await self._say(UNDER_WAY if is_under_way else str(progress.change), progress)
         elif progress.step:
             step = replace(progress.step, result=progress.step.result[:RESULT_PREVIEW])
-            await self._say(
-                f"{step.tool} {'failed' if step.failed else 'answered'}.", replace(progress, step=step)
-            )
+            outcome = "failed" if step.failed else "answered"
+            if step.declined:
+                outcome = "was declined"
+            await self._say(f"{step.tool} {outcome}.", replace(progress, step=step))
         elif not self.is_streamed:
             return
         elif progress.kind == "text":

@@ -46,12 +46,10 @@ from starlette.routing import Route
 from lib.a2a_framework.cards import path_of
 from lib.a2a_framework.replies import QUESTION, content_of, metadata_of, new_task_id, question_id
 from lib.a2a_framework.store import RUNNING, ChangeLog, Recent
-from lib.a2a_framework.watch import ANSWERS, BEGINS, Watched, holds, task_for, updater_for
+from lib.a2a_framework.watch import ANSWERS, BEGINS, Watched, holds
 from lib.errors import require_unicode
 from lib.identity import Identity
 from lib.web.problems import app_of
-
-__all__ = ["STREAMED", "AgentServer", "task_for", "updater_for"]
 
 MAX_MESSAGE_BYTES = 512 * 1024
 MAX_CONTEXT_ID = 200
@@ -68,9 +66,10 @@ EMPTY_PART = "A part of the message is empty. Give each part a text, data or a f
 
 # It warns of its own shutdown, twice for each task that is open when a stack stops.
 logging.getLogger("a2a.server.events.event_queue_v2").setLevel(logging.ERROR)
-# These log a traceback for each malformed request, and nothing that the caller is not told as well.
+# These log each malformed request, and nothing that the caller is not told as well.
 logging.getLogger("a2a.server.routes.jsonrpc_dispatcher").setLevel(logging.CRITICAL)
 logging.getLogger("a2a.compat.v0_3.jsonrpc_adapter").setLevel(logging.CRITICAL)
+logging.getLogger("a2a.utils.error_handlers").setLevel(logging.ERROR)
 
 
 class AgentServer(DefaultRequestHandler):

@@ -1,7 +1,8 @@
 """Who may do what, right now."""
 
+import re
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher
 
 from lib.errors import WorkshopError, listing
 from lib.identity.directory import (
@@ -146,9 +147,9 @@ class GrantRegistry:
     def _check_spelling(self, server_name: str, scopes: frozenset[str]) -> None:
         """Refuse a near miss of a scope that the server asks for. Its code may know others as well."""
         target = self._directory.get(server_name)
-        declared = set(target.scopes()) if target else set()
+        declared = set(target.scopes()) - {"*"} if target else set()
         for scope in scopes - declared - self._ever("scope", server_name):
-            if get_close_matches(scope.lower(), declared, cutoff=NEAR_MISS):
+            if any(_is_near_miss(scope, known) for known in declared):
                 _check_known(scope, f"scope of {server_name}", declared, "granted")
 
     def _check_holder(self, user_id: str, target: str, project: str) -> None:
@@ -183,6 +184,13 @@ def _at_least_one(scopes: Scopes) -> frozenset[str]:
     if found := checked_scopes(scopes):
         return found
     raise BadName("Name at least one scope, such as 'revenue:read'.")
+
+
+def _is_near_miss(typed: str, known: str) -> bool:
+    """Whether `typed` has a typo of `known`, or only words of it: "revenue" or "read:revenue"."""
+    typed, known = typed.lower(), known.lower()
+    has_no_other_word = set(re.split("[:._/-]", typed)) <= set(re.split("[:._/-]", known))
+    return has_no_other_word or SequenceMatcher(None, typed, known).ratio() >= NEAR_MISS
 
 
 def _check_known(name: str, kind: str, known: set[str], done: str = "withdrawn") -> None:

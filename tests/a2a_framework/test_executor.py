@@ -9,7 +9,8 @@ from langchain.agents import create_agent
 from starlette.responses import JSONResponse
 
 from lib.a2a_framework import server, watch
-from lib.a2a_framework.executor import Rejected
+from lib.a2a_framework.executor import CHECK_FIRST, Rejected
+from lib.errors import WorkshopError
 from lib.mcp_framework import ScopedServer
 from lib.mcp_framework.tools import langchain_tools
 from lib.stack import INVENTORY
@@ -236,6 +237,31 @@ async def test_a_cancel_during_the_change_says_what_is_known(stack, client, admi
     ended = await client.cancel(admin, "porter", asking.task_id)
     finish.set()
     assert (ended.state, states(ended)) == ("canceled", [state])
+
+
+@pytest.mark.parametrize(("streams", "how"), [(False, "stop"), (True, "stop"), (True, "logout")])
+async def test_a_caller_who_is_cut_off_after_a_yes_is_told_to_check(
+    stack, client, admin, model, streams, how
+):
+    async def say_yes():
+        if streams:
+            return [each async for each in client.stream(admin, AGENT, "yes", task_id=asking.task_id)]
+        return await client.answer(admin, asking, "yes")
+
+    model.script = [FIFTY, Slow("Never sent.", 600)]
+    asking = await client.send(admin, AGENT, RESTOCK)
+    caller = asyncio.create_task(say_yes())
+    await until(lambda: len(model.requests) == 2)
+    await asyncio.to_thread(stack.stop if how == "stop" else lambda: stack.logout(admin))
+    with pytest.raises(WorkshopError, match=CHECK_FIRST):
+        await caller
+
+
+async def test_a_declined_call_is_not_told_as_a_failure(client, admin, model):
+    model.script = [FIFTY, "Fine."]
+    asking = await client.send(admin, AGENT, RESTOCK)
+    notes = [each.note async for each in client.stream(admin, AGENT, "no", task_id=asking.task_id)]
+    assert "request_restock was declined." in notes
 
 
 async def test_a_cancel_at_the_second_question_names_the_first_change(

@@ -67,3 +67,10 @@ def test_a_grant_can_be_stored_ahead_of_its_target_and_is_reported_until_that_is
     stack.grants.grant("viewer_nam", "later", "agent:call")
     stack.grants.grant_agent("analyst_mai", "later")
     assert stack.grants.unknown_targets() == ["later"]
+
+
+@pytest.mark.parametrize("scope", ["revenue", "read:revenue", "Revenue.Read", "revenue:raed"])
+def test_a_scope_that_is_nearly_one_of_the_servers_is_refused(stack, scope):
+    with pytest.raises(WorkshopError, match=r"There is: customers:read, .*revenue:read"):
+        stack.grants.grant_mcp("viewer_nam", "datatech-analytics-mcp", scope)
+    assert stack.grants.scopes("viewer_nam", "datatech-analytics-mcp") == {"products:read"}
