@@ -127,6 +127,7 @@ def chat(settings: Settings, user_token: str) -> None:
                 approved = input("yes or no> ").strip().lower() in ("y", "yes")
                 result = runner.run(graph.ainvoke(Command(resume=approved), config))
             show(result["messages"][-1].text)
+    print()
 
 
 if __name__ == "__main__":
