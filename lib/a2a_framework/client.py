@@ -139,7 +139,7 @@ class AgentClient:
             return Reply(agent_id, Task()).after(event)
 
         try:
-            with _warning_after_yes(request, Unreachable):
+            with _warning_after_yes(request, Unreachable, StackStopped):
                 reply = await self._call(session, agent_id, send)
                 if wait and reply.is_running:
                     raise Unreachable(self._base_url)  # The SDK answers so when it is shut down.
@@ -170,7 +170,7 @@ class AgentClient:
         request = self._request(text, context_id, task_id, question_id)
         try:
             before = await self._fetch(session, agent_id, task_id) if task_id else Reply(agent_id, Task())
-            with _warning_after_yes(request, Unreachable, Refused):
+            with _warning_after_yes(request, Unreachable, StackStopped, Refused):
                 async with aclosing(self._follow(session, before, request)) as replies:
                     async for reply in replies:
                         yield self._seen(reply)
@@ -409,7 +409,7 @@ def _warning_after_yes(request: SendMessageRequest, *kinds: type[WorkshopError])
     """Have an error of these kinds say that a yes may have been acted on, since the task's end is unknown."""
     try:
         yield
-    except (StackStopped, *kinds) as error:
+    except kinds as error:
         if request.message.task_id and decision_in(text_in(request.message)):
             error.args = (f"{error} {CHECK_FIRST}",)
         raise

@@ -43,6 +43,7 @@ PKCE_METHOD = "S256"
 # Some clients add these out of habit. They name no right here.
 OPENID_SCOPES = frozenset({"openid", "profile", "email", "offline_access"})
 CODE_SECONDS = 60
+DOUBLE_CLICK_SECONDS = 3
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS oauth_tickets (
@@ -302,6 +303,8 @@ class Consent:
         self._tickets = tickets
         self._answers = answers
         self._csrf = Csrf(identity.provider.key.derive("login form"))
+        # The last answer given: its form's token and button, its time, and what the client was sent.
+        self._last: tuple[tuple[str, str], float, dict[str, str]] = (("", ""), 0, {})
         self.routes = [Route("/oauth/authorize", self._authorize, methods=["GET", "POST"])]
 
     async def _authorize(self, request: Request) -> Response:
@@ -354,17 +357,35 @@ class Consent:
             for session_id, user_id in self._answers.open_sessions(asked):
                 self._identity.provider.end_session(session_id, user_id)
             return self._ask(request, asked)
+        click = form["csrf_token"], decision
+        undelivered = self._undelivered(click)
+        if undelivered:
+            return _redirect(asked.back.url(**undelivered))
         if answers and (decision != "allow" or answers_then != answers):
             return self._ask(request, asked)
         if decision != "allow":
             self._answers.add(asked, None)
             self._audit.record(False, None, asked.target.name, ACTION, f"The user denied {asked.client}.")
-            denied = asked.back.url(error="access_denied", error_description="The user denied the request.")
-            return _redirect(denied)
+            answer = {"error": "access_denied", "error_description": "The user denied the request."}
+        else:
+            answer = {"code": await self._allow(asked, form)}
+        self._last = click, self._identity.provider.clock(), answer
+        return _redirect(asked.back.url(**answer))
+
+    def _undelivered(self, click: tuple[str, str]) -> dict[str, str] | None:
+        """The answer to the first click of a double click. The browser drops it when the second comes."""
+        last_click, time, answer = self._last
+        if click != last_click or self._identity.provider.clock() - time > DOUBLE_CLICK_SECONDS:
+            return None
+        ticket = self._tickets.find("code", answer.get("code", ""))
+        return None if ticket and ticket.spent else answer
+
+    async def _allow(self, asked: AuthorizationRequest, form: Form) -> str:
+        """Log the user in, and return a code for the client."""
         session = await self._log_in(form.get("user_id", ""), form.get("password", ""))
         try:
             with self._audit.refusals(asked.target.name, ACTION):
-                return _redirect(asked.back.url(code=self._approve(asked, session)))
+                return self._approve(asked, session)
         except AccessDenied:
             self._identity.provider.revoke(session)
             raise

@@ -160,8 +160,9 @@ def test_a_loopback_client_may_come_back_on_another_port_than_it_registered(http
 @pytest.mark.parametrize("first", ["allow", "deny"])
 @pytest.mark.parametrize("second", ["allow", "deny"])
 def test_a_form_that_is_sent_again_says_how_it_was_answered_and_changes_nothing(
-    stack, http, client, first, second
+    stack, http, client, first, second, monkeypatch
 ):
+    monkeypatch.setattr("lib.identity.oauth.authorize.DOUBLE_CLICK_SECONDS", -1)
     form = client.ask()
     answer_in(submit(http, form, decision=first))
     bookmark, sessions = stack.audit.latest_id, open_sessions(stack)
@@ -170,6 +171,19 @@ def test_a_form_that_is_sent_again_says_how_it_was_answered_and_changes_nothing(
     assert "already been answered" in again.text
     assert ("It was allowed" if first == "allow" else "It was denied") in again.text
     assert (stack.audit.entries(after=bookmark), open_sessions(stack)) == ([], sessions)
+
+
+@pytest.mark.parametrize("decision", ["allow", "deny"])
+def test_a_double_click_takes_one_answer_to_the_client(stack, http, client, decision, monkeypatch):
+    monkeypatch.setattr("lib.identity.oauth.authorize.DOUBLE_CLICK_SECONDS", 600)
+    form = client.ask()
+    first = answer_in(submit(http, form, decision=decision))
+    bookmark = stack.audit.latest_id
+    assert answer_in(submit(http, form, decision=decision)) == first
+    assert stack.audit.entries(after=bookmark) == []
+    if decision == "allow":
+        client.redeem(first["code"]).raise_for_status()
+        assert "already been answered" in submit(http, form).text
 
 
 def test_a_form_that_was_left_open_over_a_restart_still_works(tmp_path, database):
