@@ -17,6 +17,7 @@ from lib.supervisor.delegation import DelegatedPart, Missing
 from lib.supervisor.plan import State, in_state, replies_in, said_in, sources_in
 
 MOST_FIGURES_COMPARED = 200
+ROW_OR_ITEM = re.compile(r"\s*(\||[-*•] |\d+[.)] )")
 
 Paragraph = tuple[str, list[Doubt]]
 
@@ -117,11 +118,11 @@ def _own_words(state: State) -> str:
 
 
 def _is_retold(part: DelegatedPart, state: State, own_words: str) -> bool:
-    """Whether a later text stands for this part's: a writer's that uses it, or one that repeats it all."""
+    """Whether a later text stands for this part's: a writer's that covers it, or one that repeats it all."""
     for later in in_state(state, "completed"):
         if part.agent_id not in later.material or later.start <= part.start:
             continue
-        if _repeats(later.answer, part.answer) or (later.is_writer and _uses(later.answer, part.answer)):
+        if _repeats(later.answer, part.answer) or (later.is_writer and _covers(later.answer, part.answer)):
             return True
     return _repeats(own_words, part.answer)
 
@@ -134,11 +135,18 @@ def _repeats(later: str, text: str) -> bool:
     return text.strip() in later or (bool(values) and values <= {each.value for each in figures_in(later)})
 
 
-def _uses(later: str, text: str) -> bool:
-    """Whether `later` gives one of the text's figures, even rounded."""
-    values = {figure.value for figure in figures_in(text)}
+def _covers(later: str, text: str) -> bool:
+    """Whether `later` gives a figure, even rounded, from the text's first line and from each row or item.
+
+    A summary that leaves a row out cannot stand for the table, which the user may have asked for.
+    """
     stated = figures_in(later)[:MOST_FIGURES_COMPARED]
-    return any(figure.matches(value) for figure in stated for value in values)
+    lines = [line for line in text.splitlines() if figures_in(line)]
+    for line in [*lines[:1], *filter(ROW_OR_ITEM.match, lines)]:
+        values = {figure.value for figure in figures_in(line)}
+        if not any(figure.matches(value) for figure in stated for value in values):
+            return False
+    return bool(lines)
 
 
 def _paragraphs_of(part: DelegatedPart) -> list[Paragraph]:

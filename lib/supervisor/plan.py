@@ -46,7 +46,7 @@ PARAMETERS = {
         "needs_results": {
             "type": "boolean",
             "description": "True to wait for the calls before this one, and be handed their results. "
-            "A writer gets them anyway.",
+            "Leave out for a writer, which gets them anyway.",
         },
         "plan_again": {
             "type": "boolean",

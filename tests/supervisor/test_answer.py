@@ -126,3 +126,17 @@ async def test_a_summary_hides_no_change_that_was_not_made(supervisor, admin, mo
 async def test_a_declined_change_is_said_once_though_the_writer_copies_it(supervisor, admin):
     await supervisor.ask(admin, f"Show revenue for March 2026; {RESTOCK}. Then write a summary.")
     assert (await supervisor.approve(admin, False)).answer.count("was not approved") == 1
+
+
+@pytest.mark.parametrize("rows", ["| North | 310 |\n| South | 420 |", "- North: 310\n- South: 420"])
+@pytest.mark.parametrize(
+    ("memo", "is_shown"),
+    [("We sold 730, and 420 in the south.", True), ("Sold: 310 and 420.", True), ("730 = 310 + 420", False)],
+)
+async def test_a_memo_that_leaves_a_row_out_does_not_replace_it(
+    stack, supervisor, duc, model, rows, memo, is_shown
+):
+    serve(stack, "sales", lambda text: f"We sold 730 of them, in two regions:\n\n{rows}")
+    model.script = [to("sales", "writer_agent"), memo]
+    outcome = await supervisor.ask(duc, "Sales by region, then a memo.")
+    assert (rows in outcome.answer) == is_shown and outcome.answer.endswith(memo)

@@ -72,8 +72,13 @@ def test_the_graph_can_be_drawn_and_its_code_names_no_agent(stack, supervisor):
     assert not [word for word in [*stack.agents.cards, "revenue", "stock", "analytics"] if word in code]
 
 
-@pytest.mark.parametrize("question", [REQUEST, "Give me revenue for March 2026, stock and a summary"])
-async def test_a_request_is_split_and_the_writer_is_handed_the_results(stack, supervisor, admin, question):
+@pytest.mark.parametrize(
+    ("question", "leaves_rows_out"),
+    [(REQUEST, False), ("Give me revenue for March 2026, stock and a summary", True)],
+)
+async def test_a_request_is_split_and_the_writer_is_handed_the_results(
+    stack, supervisor, admin, question, leaves_rows_out
+):
     outcome = await supervisor.ask(admin, question)
     revenue, stock, summary = outcome.delegations
     assert [revenue.tools, stock.tools, summary.tools] == [["query_revenue"], ["stock_summary"], []]
@@ -81,7 +86,8 @@ async def test_a_request_is_split_and_the_writer_is_handed_the_results(stack, su
     assert summary.start >= max(each.start + each.seconds for each in (revenue, stock))
     (row,) = stack.company.rows("SELECT sum(revenue_vnd) AS total FROM revenue WHERE month = '2026-03'")
     assert f"{row['total']:,}" in summary.answer
-    assert outcome.answer == summary.answer and [each.shown for each in outcome.delegations] == [0, 0, 1]
+    assert [each.shown for each in outcome.delegations] == [False, leaves_rows_out, True]
+    assert outcome.answer == (f"{stock.answer}\n\n" if leaves_rows_out else "") + summary.answer
     assert (outcome.missing, outcome.caveats, outcome.notice, outcome.model_calls) == ([], [], BY_STAND_IN, 6)
 
 
