@@ -7,7 +7,7 @@ import typer
 
 from lib.commands.login import Password, User
 from lib.console import note, plain, say
-from lib.errors import WorkshopError
+from lib.errors import WorkshopError, listing
 
 if TYPE_CHECKING:
     from asyncio import Runner
@@ -94,18 +94,22 @@ def _ask_supervisor(
 
 
 def _default_server(stack: "Stack", user_id: str) -> str:
-    """DataTech's analytics server, unless the user is granted only one server, and that is another."""
+    """DataTech's analytics server, unless the user is granted only others."""
     from lib.workspace import ANALYTICS
 
     granted = [name for name in stack.identity.directory.names("mcp") if stack.grants.scopes(user_id, name)]
-    return granted[0] if len(granted) == 1 else ANALYTICS
+    if ANALYTICS in granted or not granted:
+        return ANALYTICS
+    if len(granted) > 1:
+        raise WorkshopError(f"{user_id} may use {listing(granted)}. Choose one with --server.")
+    return granted[0]
 
 
 class _Terminal:
     """Writes steps to stderr and the answer to stdout, as they come."""
 
     def __init__(self) -> None:
-        self._written = ""
+        self._written: dict[int | None, str] = {}
         self._is_mid_line = False
         self._changes: dict[str, str] = {}
         self._at_work: set[int | None] = set()
@@ -117,7 +121,7 @@ class _Terminal:
         if progress.kind == "text":
             self._hear_text(progress)
         elif progress.kind == "call":
-            self._written = ""
+            self._written.pop(progress.part, None)
             self._note(f"{speaker}Calling {progress.text}")
         elif progress.step and progress.step.failed and not progress.step.declined:
             self._note(f"{speaker}Failed: {progress.step.call}")
@@ -135,8 +139,10 @@ class _Terminal:
         if self._changes or self._at_work - {progress.part}:
             self._held_back.add(progress.part)
         if progress.part not in self._held_back:
+            if self._written and progress.part not in self._written:
+                say()
             print(plain(progress.text.replace("\r", "")), end="", flush=True)
-            self._written += progress.text
+            self._written[progress.part] = self._written.get(progress.part, "") + progress.text
             self._is_mid_line = not progress.text.endswith("\n")
 
     def _hear_change(self, progress: "Progress") -> None:
@@ -153,7 +159,6 @@ class _Terminal:
             self._at_work.discard(progress.part)
         if progress.state == "working" and progress.part not in self._announced:
             self._announced.add(progress.part)
-            self._written = ""
             self._note(f"Asking {progress.agent_id}: {progress.text}")
 
     def confirm(self, question: str) -> bool:
@@ -171,10 +176,11 @@ class _Terminal:
     def show(self, result: "Run | Outcome") -> None:
         """The rest of the answer. Its caveats go with it, so that a saved answer keeps them."""
         self.end_line()
-        written = self._written.strip()
-        rest = result.answer.partition(written)[::2] if written else [result.answer]
-        for text in filter(str.strip, rest):
-            say(f"\n{text.strip()}" if written else text)
+        rest = f"\n\n{result.answer.strip()}"
+        for text in filter(str.strip, self._written.values()):
+            rest = rest.replace(f"\n\n{text.strip()}", "", 1)
+        if rest.strip():
+            say(f"\n{rest.strip()}" if self._written else rest.strip())
         for caveat in [*result.caveats, result.notice]:
             if caveat not in result.answer:
                 say(f"\nNote: {caveat}")

@@ -1,5 +1,7 @@
 import pytest
 
+from lib.commands.ask import _default_server
+from lib.errors import WorkshopError
 from lib.runs.record import BY_STAND_IN, NO_DATA
 from tests.support.commands import workshop
 from tests.support.model_server import ModelServer, calls, events, failure
@@ -79,3 +81,19 @@ def test_an_agent_on_another_server_asks_before_a_change(cli, restock, typed):
     finished = cli("ask", *ADMIN, "--server", "datatech-inventory-mcp", restock, typed=typed)
     assert "Do you approve “Order 5 units of" in finished.stderr
     assert ("Done: Order 5" in finished.stderr) == (typed == "y\n") != ("not approved" in finished.stdout)
+
+
+def test_an_answer_that_led_to_a_second_plan_is_written_once(cli, monkeypatch):
+    first = calls("analytics_agent", request="One.", plan_again=True)
+    second = calls("analytics_agent", request="Two.", plan_again=False)
+    with ModelServer(first, "The first answer.", second, "The second answer.") as model:
+        model.configure(monkeypatch)
+        finished = cli("ask", *DUC, "--supervisor", "One, and then two.")
+    assert finished.stdout.split("\nNote: ")[0] == "The first answer.\n\nThe second answer.\n"
+
+
+def test_a_user_with_several_other_servers_is_asked_to_choose(stack, monkeypatch):
+    monkeypatch.setattr(stack.identity.directory, "names", lambda kind: ["books", "files"])
+    monkeypatch.setattr(stack.grants, "scopes", lambda user_id, name: {"read"})
+    with pytest.raises(WorkshopError, match=r"erin may use books, files\. Choose one with --server"):
+        _default_server(stack, "erin")
