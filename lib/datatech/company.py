@@ -108,14 +108,13 @@ def one_product(company: Company, search: str) -> Row:
 
 
 def customers_matching(company: Company, name: str | None, region: str | None, limit: int) -> list[Row]:
-    """Customers whose name holds every word of `name`, by name."""
+    """Customers whose name holds every word of `name`, by name. Each row has their whole `count`."""
     regions = [place.id for place in regions_named(region)]
     names = _names_with(company, name) if name and name.strip() else None
-    # The + keeps SQLite on the index of names, where it can stop at the limit.
     found = company.rows(
-        f"""SELECT customers.name, email, phone, regions.name AS region
+        f"""SELECT customers.name, email, phone, regions.name AS region, count(*) OVER () AS count
             FROM customers JOIN regions ON regions.id = region_id
-            WHERE +region_id IN (SELECT value FROM json_each(:regions))
+            WHERE region_id IN (SELECT value FROM json_each(:regions))
             {"" if names is None else "AND customers.name IN (SELECT value FROM json_each(:names))"}
             ORDER BY customers.name LIMIT :limit""",
         {"regions": json.dumps(regions), "names": json.dumps(names), "limit": limit},

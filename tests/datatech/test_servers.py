@@ -228,6 +228,15 @@ async def test_customers_are_found_without_accents_and_a_long_list_says_it_was_c
     assert not found["truncated"]
     everyone = await analytics.call("find_customers")
     assert (len(everyone["customers"]), everyone["truncated"]) == (25, True)
+    assert (found["count"], everyone["count"]) == (
+        len(expected),
+        len(company.rows("SELECT id FROM customers")),
+    )
+
+
+async def test_a_fall_too_small_to_show_has_no_minus_sign(analytics):
+    hanoi = (await analytics.call("query_revenue", month="2026-05"))["by_region"][0]
+    assert hanoi["change_vnd"] < 0 and str(hanoi["change_percent"]) == "0.0"
 
 
 async def test_every_kind_of_sql_value_survives_json(analytics):

@@ -108,6 +108,7 @@ class Customer(BaseModel):
 
 class Customers(BaseModel):
     customers: list[Customer]
+    count: int
     truncated: bool
 
 
@@ -141,10 +142,11 @@ def analytics_server(name: str, company: Company) -> ScopedServer:
     ) -> Annotated[CallToolResult, Customers]:
         """Find customers, with their email and phone.
 
-        `truncated` says that there are more than these.
+        `count` is how many match, and `truncated` says that only the first of them are listed.
         """
-        found = [Customer(**row) for row in customers_matching(company, name, region, MAX_CUSTOMERS + 1)]
-        return compact(Customers(customers=found[:MAX_CUSTOMERS], truncated=len(found) > MAX_CUSTOMERS))
+        found = customers_matching(company, name, region, MAX_CUSTOMERS)
+        customers, count = [Customer(**row) for row in found], found[0]["count"]
+        return compact(Customers(customers=customers, count=count, truncated=count > len(found)))
 
     @server.prompt(scope="revenue:read")
     async def revenue_review(month: Month = None) -> str:
@@ -236,7 +238,8 @@ def _change_percent(rows: list[RevenueRow], earlier: list[RevenueRow]) -> float 
 
 
 def _percent(part: int, whole: int) -> float | None:
-    return round(100 * part / whole, 1) if whole else None
+    # Adding zero turns -0.0 into 0.0.
+    return round(100 * part / whole, 1) + 0 if whole else None
 
 
 def _total(rows: list[RevenueRow]) -> int:
