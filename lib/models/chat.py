@@ -54,6 +54,8 @@ from lib.models.replies import (
 FIRST_RETRY_SECONDS = 0.5
 LONGEST_RETRY_SECONDS = 120
 OLLAMA_WINDOW = 4096
+# The caller's own mistake, for which the endpoint is not to blame.
+WRONG_ARGUMENT = re.compile(r"unexpected keyword argument|not JSON serializable")
 IMAGE_FOLLOWS = "[The tool's image is in the next message.]"
 IMAGE_LEFT_OUT = "[The tool also gave an image, which this model cannot see. Tell the user so.]"
 
@@ -248,6 +250,8 @@ class _ModelCall:
 
     def seconds_until_retry(self, error: Exception) -> float:
         """Prepare the next attempt, or raise the `ModelError`. The SDK has already retried a bad status."""
+        if isinstance(error, TypeError) and WRONG_ARGUMENT.search(str(error)):
+            raise error
         if self.is_left_to_langchain:
             error = _reported_by_langchain(error)
         status, said = status_and_text(error)

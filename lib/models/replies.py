@@ -43,6 +43,10 @@ CALL_MARKUP = re.compile(
     r"(?<!`)(<\W?(tool_?calls?|function_calls?)\b|\[TOOL_CALLS\]|<function=|<\|python_tag\|>"
     r"|tool▁call|DSML\W|to=functions\.|```tool_(code|call))"
 )
+# How an answer leads up to a call that it only shows.
+EXAMPLE = re.compile(
+    r"\b(example|e\.g|for instance|like (this|so)|you (can|could|would|should))\b", re.IGNORECASE
+)
 ARGUMENT_WRAPPERS = {"arguments", "parameters", "properties", "args", "input"}
 JSON_CONSTANTS = {"true": True, "false": False, "null": None}
 
@@ -302,6 +306,8 @@ def _holds_a_call(text: str, tools: set[str]) -> bool:
     names = "|".join(re.escape(name) for name in tools if name)
     if re.fullmatch(rf"(```\w*\s*)?\[?({names})\s?[({{].*[)}}]\]?", text, re.DOTALL):
         return True
+    if EXAMPLE.search(text.partition("{")[0]):
+        return False
     names_a_tool = re.search(rf"""["']: ?["'](functions\.)?({names})["']""", text)
     keys = set(re.findall(r"""["'](name|arguments|parameters)["']: ?""", text))
     return text.endswith(("}", "]")) and bool(names_a_tool or ("name" in keys and len(keys) > 1))

@@ -66,7 +66,9 @@ OTHER_QUESTIONS = [
     "How many laptops did we sell?",
     "What is the total price of the laptops?",
     "Which product sells the most?",
-    "How many customers do we have?",
+    "Email the customers",
+    "Call the customers in Hanoi",
+    "Sell the phones",
     "How many categories of products are there?",
     "What was the largest order in March 2026?",
     "Which region had the highest revenue in each month of 2026?",
@@ -190,3 +192,25 @@ async def test_a_key_set_late_reaches_a_remote_agent_that_has_already_run(stack,
         server.configure(monkeypatch, key="late-key")
         await stack.agents.client.send(session, "analytics_agent", "Which laptops do we sell?")
     assert [headers["authorization"] for headers in server.headers] == ["Bearer late-key"]
+
+
+async def test_the_number_of_customers_is_the_tools_count_of_all(stack, analytics):
+    run = await analytics("admin_thiem", "How many customers do we have?")
+    assert f"count: {len(stack.company.rows('SELECT id FROM customers'))}." in run.answer
+
+
+@pytest.mark.parametrize(
+    ("follow_up", "begins"),
+    [
+        ("And their stock?", "I cannot"),
+        ("What is their revenue?", "I cannot"),
+        ("Which is the cheapest?", '`list_products(category="Tablets")`'),
+    ],
+)
+async def test_a_follow_up_with_no_subject_is_not_answered_for_all_products(stack, login, follow_up, begins):
+    admin = login("admin_thiem")
+    agent = await build_analytics_agent(
+        stack.connect(admin), stack.chat_model(), skills=stack.skills_for(admin), checkpointer=InMemorySaver()
+    )
+    await ask(agent, "List the tablets", admin, thread="one")
+    assert (await ask(agent, follow_up, admin, thread="one")).answer.startswith(begins)

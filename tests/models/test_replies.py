@@ -260,6 +260,19 @@ async def test_a_call_written_as_text_is_no_answer(reply_to, text):
     assert caught.value.text == ""
 
 
+@pytest.mark.parametrize("lead", ["Here is an example:", "To get the weather, you would send:"])
+async def test_an_answer_may_end_with_an_example_of_a_call(reply_to, lead):
+    text = f'{lead}\n```json\n{{"name": "forecast", "arguments": {OSLO}}}\n```'
+    assert (await reply_to(raw({"content": text}))).text == text
+
+
+@pytest.mark.parametrize("mistake", [{"temprature": 0}, {"extra_body": {"seed": object()}}])
+async def test_a_wrong_argument_is_not_blamed_on_the_endpoint(server, mistake):
+    with pytest.raises(TypeError, match=r"temprature|serializable"):
+        await chat_model("").ainvoke("Hello", **mistake)
+    assert not server.requests
+
+
 AZURE_FILTER = failure(400, "The response was filtered due to the prompt.", "content_filter")
 UNFINISHED = {
     "length": (raw({"content": "Half"}, "length"), "length", "Half", "cut off.*incomplete"),

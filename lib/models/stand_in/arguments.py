@@ -158,7 +158,9 @@ def _spans(tokens: list[Token], tool: Tool) -> Iterator[tuple[str, int, int]]:
     start = 0
     while start < len(tokens):
         token, end = tokens[start], start + 1
-        if value_end := _end_of_value(tokens, start, values):
+        if start == 0 and _is_another_action(tokens, tool):
+            yield "grammar", start, end
+        elif value_end := _end_of_value(tokens, start, values):
             end = value_end
             yield "value", start, end
         elif token.word in NEGATIONS or _is_unknown_grouping(tokens[start : start + 2], tool):
@@ -181,6 +183,18 @@ def _end_of_value(tokens: list[Token], start: int, values: set[str]) -> int | No
         if tokens[end - 1].kind != "mark" and spelling(text) in values:
             return end
     return None
+
+
+def _is_another_action(tokens: list[Token], tool: Tool) -> bool:
+    """As in "Email the members", to a tool that only finds members with their email."""
+    verb, *rest = (token.word for token in tokens)
+    is_explicit = {"tool", tool.name} & set(rest) or any(token.kind == "sql" for token in tokens)
+    if tool.preset or is_explicit or rest[:1] not in (["the"], ["our"], ["all"]):
+        return False
+    is_action = verb == "call" or not (
+        tokens[0].is_filler or verb in PRESENTATION or tokens[0].kind != "word"
+    )
+    return is_action and not stems(verb) & stems(f"{tool.name} {tool.description.partition(' ')[0]}")
 
 
 def _is_unknown_grouping(pair: list[Token], tool: Tool) -> bool:

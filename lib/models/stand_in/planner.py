@@ -139,14 +139,12 @@ class Planner:
         year = year_in(self.request) or (year_in(str(last.arguments)) if last else None)
         filling = _choose(self.choices, part, year)
         words = [token.word for token in part]
-        refers_back = not BACK_REFERENCES.isdisjoint(words)
-        names_a_topic = filling and topics_of(part) & filling.tool.vocabulary
-        if (
-            filling
-            and names_a_topic
-            and (filling.tool.takes_prose or filling.tool.is_guide or not refers_back)
-        ):
-            return filling
+        has_no_subject = _has_no_subject(part)
+        refers_back = has_no_subject or not BACK_REFERENCES.isdisjoint(words)
+        if filling and topics_of(part) & filling.tool.vocabulary:
+            is_whole_task = filling.tool.takes_prose or (filling.tool.is_guide and not has_no_subject)
+            if is_whole_task or not refers_back:
+                return filling
         # "And in Oslo?", "What about June?" and "Which of those..." lean on the last call.
         is_follow_up = refers_back or words[1:2] == ["about"] or OPENERS.isdisjoint(words[:2])
         repeated = _repeated(last, part, self.choices, year) if last and is_follow_up else None
@@ -215,6 +213,12 @@ class Planner:
             ):
                 return [f"I can answer “{question}” {REAL_MODEL}"]
         return [f"Ask in the words of a tool's description, with each value that it needs. {REAL_MODEL}"]
+
+
+def _has_no_subject(part: Part) -> bool:
+    """As in "And their size?" and "Which is the largest?", which are about what came before."""
+    words = [token.word for token in part if token.word == "their" or not token.is_filler]
+    return words[:1] == ["their"] or set() < set(words) <= {*SUPERLATIVES, "expensive"}
 
 
 def _is_ready(filling: Filling) -> bool:
