@@ -205,7 +205,7 @@ class ReplyReader:
         is_over = self._finish_reason or self._has_ended or has_whole_calls
         if not is_over or (self._answer.is_reasoning and not self._calls):
             raise unfinished(self._endpoint, "broke_off", text)
-        if self._parameters and not self._calls and _holds_a_call(text, set(self._parameters)):
+        if self._parameters and not self._calls and holds_a_call(text, set(self._parameters)):
             raise unfinished(self._endpoint, "call_as_text")
 
     def _whole_calls(self) -> list[ToolCallChunk]:
@@ -298,7 +298,7 @@ def early_ending(finish_reason: str) -> str:
     return ""
 
 
-def _holds_a_call(text: str, tools: set[str]) -> bool:
+def holds_a_call(text: str, tools: set[str]) -> bool:
     """Whether the text has a model's markup for a call, ends with a call in JSON, or is one in Python."""
     if CALL_MARKUP.search(text):
         return True
