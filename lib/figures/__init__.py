@@ -169,7 +169,10 @@ class _Check:
         ):
             start = bisect_left(self.by_size, low / factor, key=abs)
             for fact in self.by_size[start : bisect_right(self.by_size, high / factor, key=abs)]:
-                is_cell = fact.how in ("", "text")
+                # A tool's own value needs no naming, unless it is one of its many short percentage changes.
+                names = {label for label in fact.key if label.dimension not in TIME}
+                is_stray = fact.unit == PERCENT and fact.is_change and names and not names & claim.nearby
+                is_cell = fact.how in ("", "text") and not is_stray
                 if factor == 1 and (is_cell or is_loose or self._is_named(fact.key, claim.nearby)):
                     yield fact
                 elif factor == 100 and is_cell and fact.unit in ("", PERCENT) and abs(fact) < 1:
@@ -229,7 +232,8 @@ class _Check:
                 if fact.is_like(whole) and (
                     is_own_key or fact.measure == whole.measure or claim.figure.digits > 1
                 ):
-                    is_beside = is_own_key and (fact.labels == whole.labels or fact.time_order(whole))
+                    is_other_column = fact.labels == whole.labels and fact.measure != whole.measure
+                    is_beside = is_own_key and (is_other_column or fact.time_order(whole))
                     yield from comparisons(fact, whole)[0 if is_beside else -1 :]
 
     def _from_the_answer(self, claim: Claim) -> Iterator[Fact]:
@@ -325,7 +329,7 @@ class _Check:
             return False
         noun = " ".join(claim.after.split()[:1])
         is_part = noun.strip("*") in ("of", "out", "in", "other", "more") or _CONDITION.search(claim.sentence)
-        is_picked = re.search(r"(?i)\b(?:other|remaining|first|last|next|in|the) $", claim.before)
+        is_picked = re.search(r"(?i)\b(?:other|remaining|first|last|next|the) $|^ in $", claim.before)
         is_of_no_column = size <= 12 and not stems(noun) & self.data.nouns and not COUNT_WORDS.search(noun)
         return bool(size == 1 or is_part or is_picked or is_of_no_column)
 
@@ -343,7 +347,7 @@ class _Check:
             (fact for fact in faults.values() if fact.how in ("", "total") and abs(fact) >= 10), None
         )
         meant = self._probably_meant(claim, other if "label" in faults else None)
-        reason = f"is something else in the data: {other}." if other else "is not in the data."
+        reason = f"is something else in the data: {other}." if other else "does not match the data."
         return f"{reason} The nearest figure that fits is {meant}." if meant else reason
 
     def _probably_meant(self, claim: Claim, misplaced: Fact | None) -> Fact | None:
@@ -432,10 +436,12 @@ class _Check:
             measure = stems(series[0].measure)
             is_average = series[0].how in ("ratio", "mean") or _AVERAGE.search(series[0].measure)
             if is_average:
-                is_meant = _AVERAGE.search(word.string) or COUNT_WORDS.search(word.string)
+                is_meant = bool(_AVERAGE.search(word.string) or COUNT_WORDS.search(word.string))
             else:
                 is_meant = (
-                    series[0].is_amount and not _AVERAGE.search(word.string) and (measure & said or not said)
+                    series[0].is_amount
+                    and not _AVERAGE.search(word.string)
+                    and bool(measure & said or not said)
                 )
             if not is_meant or not fixed <= around | self.periods:
                 continue

@@ -30,6 +30,7 @@ COUNT_WORDS = wording(
 AMOUNT_WORDS = wording(
     r"value, worth, revenue, price, amount, sales, spen[dt], cost, av(?:era)?g\w*, per, doanh thu"
 )
+_UNIT_WORDS = {"pct", "percent", *reading.CURRENCIES}
 _NOUNS = "market seller sales revenue average with at in"
 _PERCENT_WORDS = wording("pct, percent, percentage, share, rate, ratio, margin")
 _CHANGE_WORDS = wording("change, chg, growth, diff, difference, delta, mom, yoy, qoq")
@@ -92,7 +93,7 @@ class Fact(NamedTuple):
     def __str__(self) -> str:
         sign = "+" if self.how == "change" else ""
         places = 1 if self.unit == PERCENT else 0 if abs(self.value) >= 1000 or self.value % 1 == 0 else 2
-        measure = " ".join(word for word in self.measure.split() if not reading.currencies_in(word))
+        measure = " ".join(word for word in self.measure.split() if word not in _UNIT_WORDS)
         base = (
             self.base._replace(key=self.base.key - self.key).subject
             if self.base and self.how != "share"
@@ -140,6 +141,7 @@ class Facts:
         self.criteria: set[float] = set()  # The numbers in the calls, such as a query's threshold.
         self.lines: set[str] = set()  # A line that an answer copies whole needs no check.
         self.cut_at: set[int] = set()  # How many rows the latest results had, if they were cut short.
+        self.nouns = stems(_NOUNS)  # What the results are of: the names of their fields and columns.
         self.most_rows = 0
         self._dimensions: dict[str, str] = {}
         self._cells_left = MAX_GROUPED_CELLS
@@ -159,7 +161,7 @@ class Facts:
             for rows in [list(merged.values()), *same[:MAX_TABLES_APART]] if len(same) > 1 else same:
                 self._group(rows)
         self.measures = {stems(name) for name in {fact.measure for fact in self.cells} if name}
-        self.nouns = stems(" ".join([_NOUNS, *{fact.measure for fact in self.groups[frozenset()]}]))
+        self.nouns |= stems(" ".join({fact.measure for fact in self.groups[frozenset()]}))
 
     def _read(self, sources: list[Source]) -> Iterator[tuple[list[Row], bool]]:
         """Give each table, and whether it was cut short. Newest first, so a limit drops the oldest."""
@@ -168,6 +170,7 @@ class Facts:
             text, call = source.result[: max(room, 0)], " ".join(map(str, source.arguments.values()))[:10_000]
             room -= len(text)
             self.currencies.update(reading.currencies_in(text))
+            self.nouns |= stems(" ".join(set(re.findall(r'"(\w+)":', text))))
             self.criteria.update(abs(figure.value) for figure in reading.figures_in(call))
             self.lines.update([] if source.failed else map(str.strip, text.splitlines()))
             if re.match(r"(?is)\s*(select|with)\b(?!.*\bfrom\b)", call):

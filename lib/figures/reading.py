@@ -414,7 +414,7 @@ def lines_in(text: str) -> list[Line]:
 
 def clauses_in(sentence: str, mentions: list[Mention]) -> list[Piece]:
     """Cut a sentence at its commas and conjunctions, but not inside a name or a list of names."""
-    kept = set()
+    kept: set[int] = set()
     for mention in mentions:
         kept.update(range(mention.start, mention.end))
     for first, second in pairwise(mentions):

@@ -112,7 +112,7 @@ def doubts(answer, question="", result=SHIPS, query="SELECT * FROM calls"):
     ("answer", "right", "wrong", "said"),
     [
         ("Fees in May came to €592,020.", "592,020", "582,020", "nearest figure that fits is 592,020"),
-        ("We have 2 ports, and 234 ships called.", "234", "243", "“243” is not in the data"),
+        ("We have 2 ports, and 234 ships called.", "234", "243", "“243” does not match the data"),
         ("Oslo averaged 382,100 a month.", "382,100", "381,200", "382,100"),
         ("Bergen had 40.6% of May's fees.", "40.6%", "42.6%", "40.6% (share of fees, Bergen, May 2031)"),
         ("In May, Oslo took 111,780 more than Bergen.", "more", "less", "“111,780” points the wrong way"),
