@@ -433,10 +433,22 @@ def _origin(name: str, reader: Cell, cells: list[Cell], earlier: list[Cell]) -> 
         return f"which {_describe(cells, each)} defines further down, on line {each.line}. Move it up"
     for each in filter(defines, earlier):
         if all(each.solution != kept.solution for kept in cells):
-            return f"which came from {_describe(earlier, each)}. Put that back, or cut this cell too"
+            line = _import_of(name, each)
+            remedy = f"Add `{line}` to this cell" if line else "Put that back, or cut this cell too"
+            return f"which came from {_describe(earlier, each)}. {remedy}"
     if reader.part == 2:
         return "and the second part must define its own names: a student may begin there"
     return "which no cell above it defines"
+
+
+def _import_of(name: str, code: Cell) -> str | None:
+    """The line that imports this name alone, if the cell imports it."""
+    for statement in ast.parse(code.solution).body:
+        if isinstance(statement, ast.Import | ast.ImportFrom):
+            statement.names = [each for each in statement.names if (each.asname or each.name) == name]
+            if statement.names:
+                return ast.unparse(statement)
+    return None
 
 
 def _earlier_cells(solutions: Path) -> list[Cell]:

@@ -22,7 +22,9 @@ MOST_CELLS = 2000
 MOST_COPIES = 5
 MOST_NESTED_ZIPS = 3
 # Whoever hands in their whole folder hands in these too.
-NOT_THEIR_WORK = {"solutions", "earlier", "node_modules", "site-packages", "__pycache__"}
+NOT_THEIR_WORK = {"solutions", "earlier", "node_modules", "site-packages", "__pycache__", "lib"}
+# What people hand in by mistake: an export of a lab, or an archive that is no ZIP. They get a remark.
+WRONG_FORMAT = re.compile(r"lab[ _-]?\d.*\.(html|pdf|py|docx)$|\.(rar|7z|tar|tar\.gz|tgz)$", re.IGNORECASE)
 # What a file's name may hold beside the student's: a lab's number, and the marks of a copy.
 LAB_OR_COPY = r"(?<![^\W_])(lab[ _-]?\d+|copy( of)?\d*|final|v\d+)(?![^\W_])|\(\d+\)"
 # What Moodle adds to a folder's name, and how Canvas names a file: the student, two ids, and the rest.
@@ -121,7 +123,7 @@ def _is_in_a_folder(path: tuple[str, ...]) -> bool:
 
 def _name_in(file_name: str, labs: Mapping[str, NotebookNode]) -> str:
     """The student's name in a file's: what is left without the lab's name and the marks of a copy."""
-    name = re.sub(r"\.(ipynb.*|zip)$", "", _clean(file_name), flags=re.IGNORECASE)
+    name = re.sub(r"\.(ipynb.*|tar\.gz|\w+)$", "", _clean(file_name), flags=re.IGNORECASE)
     from_canvas = CANVAS_NAME.fullmatch(name)
     if from_canvas:
         return from_canvas[1] + from_canvas[2]
@@ -153,7 +155,7 @@ def _is_zip(name: str) -> bool:
 def _is_wanted(path: tuple[str, ...]) -> bool:
     if any(map(_is_hidden, path)) or NOT_THEIR_WORK.intersection(path[1:-1]):
         return False
-    return ".ipynb" in path[-1].lower() or _is_zip(path[-1])
+    return ".ipynb" in path[-1].lower() or _is_zip(path[-1]) or bool(WRONG_FORMAT.search(path[-1]))
 
 
 def _files_in_folder(folder: Path) -> Iterator[_File]:
@@ -177,7 +179,9 @@ def _files_at(file: Path, path: tuple[str, ...]) -> Iterator[_File]:
 
 
 def _files_in(stream: IO[bytes], path: tuple[str, ...]) -> Iterator[_File]:
-    if not _is_zip(path[-1]):
+    if WRONG_FORMAT.search(path[-1]):
+        yield _File(path, fault="it is neither a notebook (.ipynb) nor a ZIP")
+    elif not _is_zip(path[-1]):
         yield _notebook_in(stream, path)
     elif sum(map(_is_zip, path)) > MOST_NESTED_ZIPS:
         yield _File(path, fault="it is inside too many ZIPs")

@@ -28,11 +28,17 @@ LEFT_OUT = (
 RUN_PRODUCTS = shutil.ignore_patterns(".env", ".venv", ".*_cache", "__pycache__", "*.db", "uv.lock")
 INSTALLER = ("pyproject.toml", "requirements.txt", "scripts/bootstrap.py")
 MCP_SERVERS = Path("config", "mcp.json")
-SECRET_VARIABLE = re.compile(r"(KEY|SECRET|TOKEN|PASSWORD)$", re.IGNORECASE)
+SECRET_VARIABLE = re.compile(r"(KEY|SECRET|TOKEN|PASSWORD|_PASS|_PWD|_PAT)$", re.IGNORECASE)
 SHORTEST_SECRET = 12
-SECRET_WORD = r"[\w-]*(?:key|secret|token|pass|auth|cookie|credential)[\w-]*"
-# After `--api-key=` or `?token=`, the password of `https://me:...@host`, or after `Bearer`.
-SECRET_IN_TEXT = re.compile(rf"((?:--|[?&]){SECRET_WORD}=|://[^/:@]+:(?=[^/@]+@)|Bearer )([^&@\s]+)", re.I)
+SECRET_WORD = r"(?:[\w-]*(?:key|secret|token|pass|pwd|auth|cookie|credential)[\w-]*|(?:[\w-]*[_-])?pat)"
+SECRETS_IN_TEXT = (
+    rf"(?P<before>(?:^|[?&; ])(?P<name>{SECRET_WORD})=)(?P<secret>[^&\s]+)",  # --key=x, KEY=x or ?key=x
+    rf"(?P<before>^(?P<name>{SECRET_WORD}): +(?:Bearer |Basic )?)(?P<secret>.+)",  # X-Api-Key: x
+    r"(?P<before>://[^/:@]*:)(?P<secret>[^/]+)(?=@)",  # https://me:x@host
+    r"(?P<before>Bearer )(?P<secret>\S+)",
+)
+# How a copy of the labs' source begins, and how the solutions start a lab, also in a handout.
+SIGN_OF_SOLUTIONS = re.compile(rb"^from nb_common import|start_lab\(\d+, strict=True\)", re.MULTILINE)
 README = """# Extensible Agents: the students' edition
 
 You need Python 3.11 or newer. This installs what is missing, and opens JupyterLab on the first lab:
@@ -88,7 +94,7 @@ def pack(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 
     workspace, folder = instructors_workspace(), folder.expanduser().resolve()
     _refuse_folder_in_use(folder, workspace)
-    files = students_files(workspace)
+    files = _without_solutions(students_files(workspace))
     _refuse_secrets(files, workspace)
     files |= _installer() | {Path("README.md"): README.encode()}
     files[PACK] = PackRecord.of(files).serialize()
@@ -196,6 +202,17 @@ def _refuse_folder_in_use(folder: Path, workspace: Workspace) -> None:
             )
 
 
+def _without_solutions(files: Mapping[Path, bytes]) -> dict[Path, bytes]:
+    """Leave out each copy of the source and each export of the solutions, whatever its name."""
+    kept = {}
+    for name, content in files.items():
+        if SIGN_OF_SOLUTIONS.search(re.sub(rb"</?span[^<>]*>", b"", content)):
+            note(f"{name} holds solutions, so it is left out.")
+        else:
+            kept[name] = content
+    return kept
+
+
 def _without_secrets(content: bytes) -> bytes:
     """Put a variable in the place of each secret that an entry of `mcp.json` spells out."""
     try:
@@ -216,14 +233,22 @@ def _hide(value: Any, label: str, server: str) -> Any:
         return [_hide(each, option, server) for option, each in zip(options, value, strict=False)]
     if not isinstance(value, str) or re.fullmatch(r"(\w+ )?\$\{\w+\}", value):
         return value
-    variable = re.sub(r"\W+", "_", f"{server}_{label or 'secret'}").upper()
-    hidden = SECRET_IN_TEXT.sub(
-        lambda found: found[0] if "${" in found[2] else f"{found[1]}${{{variable}}}", value
-    )
-    if hidden == value and re.fullmatch(SECRET_WORD, label, re.IGNORECASE):
-        hidden = f"${{{variable}}}"
-    if hidden != value:
+
+    def variable_for(name: str) -> str:
+        variable = re.sub(r"\W+", "_", f"{server} {name or 'secret'}").upper()
         note(f"A secret of {server} in {MCP_SERVERS} is left out. Students set {variable} in their .env.")
+        return f"${{{variable}}}"
+
+    def replace(found: re.Match[str]) -> str:
+        if "${" in found["secret"]:
+            return found[0]
+        return found["before"] + variable_for(found.groupdict().get("name", label))
+
+    hidden = value
+    for pattern in SECRETS_IN_TEXT:
+        hidden = re.sub(pattern, replace, hidden, flags=re.IGNORECASE)
+    if hidden == value and re.fullmatch(SECRET_WORD, label, re.IGNORECASE):
+        return variable_for(label)
     return hidden
 
 

@@ -303,6 +303,13 @@ def test_a_lab_that_would_not_work_is_refused(tmp_path, old, new, words):
         verify(source_in(tmp_path, TWO_PARTS.replace(old, new)))
 
 
+def test_cutting_a_cell_whose_import_is_needed_gives_the_line_to_add(tmp_path):
+    text = TWO_PARTS.replace("price = 1", "from math import e, pi as price")
+    refresh(source_in(tmp_path, text))
+    with pytest.raises(SourceError, match="Add `from math import pi as price` to this cell"):
+        verify(source_in(tmp_path, TWO_PARTS.replace(FIRST_EXERCISE, "")))
+
+
 @pytest.mark.parametrize(
     "code",
     [

@@ -112,3 +112,10 @@ def test_a_link_to_the_solutions_is_no_hand_in(tmp_path):
     (tmp_path / "class" / "an" / "a.ipynb").symlink_to(tmp_path / "solved.ipynb")
     (an,) = find_students(tmp_path / "class", LABS)
     assert an.hand_ins == [] and "is a link" in an.remarks[0]
+
+
+@pytest.mark.parametrize("name", ["An_Lab1.html", "lab 2 - An.PDF", "An_Lab1.py", "An.rar", "An.tar.gz"])
+def test_a_student_who_hands_in_another_format_is_listed_with_a_remark(tmp_path, name):
+    an, binh = students_in(tmp_path, {name: b"x", "Binh_Lab1.ipynb": ONE, "grades.html": b"x"})
+    assert (an.name, an.hand_ins, binh.remarks) == ("An", [], [])
+    assert an.remarks == [f"{name} could not be graded: it is neither a notebook (.ipynb) nor a ZIP."]

@@ -2,6 +2,7 @@ import json
 import tomllib
 
 import pytest
+from nbconvert import HTMLExporter
 
 from lib.commands.start import _first_lab
 from lib.workspace import MARKER, Workspace
@@ -37,10 +38,14 @@ def test_students_get_the_instructors_material_and_nothing_private(cli, folder, 
         put(folder / name, KEY)
     put(folder / "db" / "state" / "format-version", "1")
     put(folder / "scripts" / "generate_notebooks (copy).py", SOLUTION)
+    put(folder / "scripts" / "last year.txt", text_of(folder / MARKER))
+    handout, _ = HTMLExporter().from_filename(folder / "notebooks" / "solutions" / "Lab9_Numbers.ipynb")
+    put(folder / "docs" / "handout.html", handout)
     replace_in(folder / LAB, "raise NotImplementedError", SOLUTION)
     pack = tmp_path / "pack"
     assert cli("pack", pack).returncode == 0
     assert files_holding(KEY, pack) == files_holding(SOLUTION, pack) == []
+    assert not (pack / "docs" / "handout.html").exists()
     assert text_of(pack / "skills" / "mine" / "SKILL.md") == "My skill."
     assert (pack / "config" / "checks" / "numbers.py").exists() and "def double" in text_of(pack / LAB)
 
@@ -72,6 +77,11 @@ def test_secrets_of_mcp_servers_become_variables(cli, folder, tmp_path):
             "url": "http://127.0.0.1:1/mcp?a=b&api_key=hush",
             "headers": {"Authorization": "Bearer hush"},
         },
+        "box": {
+            "command": "docker",
+            "args": ["-e", "API_KEY=a@hush", "--header", "X-Api-Key: hush", "--path", "auth-server:2"],
+            "env": {"GITHUB_PAT": "hush", "DB_PWD": "hush", "CACHE": "redis://:a@hush@127.0.0.1"},
+        },
         "db": {
             "command": "server",
             "args": ["--token", "hush", "--api-key=hush", "postgres://me:hush@127.0.0.1/db", "data"],
@@ -86,6 +96,8 @@ def test_secrets_of_mcp_servers_become_variables(cli, folder, tmp_path):
     assert "hush" not in text and "Students set DB_API_KEY" in finished.stderr
     assert packed["db"]["env"] == {"API_KEY": "${DB_API_KEY}", "OTHER_KEY": "${MINE}", "COLOUR": "red"}
     assert packed["db"]["args"][-1] == "data" and packed["db"]["toolScopes"] == {"get_key": "db:read"}
+    assert packed["db"]["args"][:3] == ["--token", "${DB_TOKEN}", "--api-key=${DB_API_KEY}"]
+    assert packed["box"]["args"][3:] == ["X-Api-Key: ${BOX_X_API_KEY}", "--path", "auth-server:2"]
     assert packed["web"]["headers"] == {"Authorization": "Bearer ${WEB_AUTHORIZATION}"}
 
 
