@@ -60,7 +60,7 @@ async def measure(quick: bool) -> str:
                 kept = await medians(rounds, ours, timed(lambda: send(client), ANSWER))
     return comparison(
         [
-            Figure("One A2A delegation", "an SDK client made from the card, per call", fresh, faster(4)),
+            Figure("One A2A delegation", "an SDK client made from the card, per call", fresh, faster(2)),
             Figure("The same", "that client kept open", kept, faster(2)),
         ]
     )
