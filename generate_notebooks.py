@@ -374,13 +374,14 @@ async def lab1() -> None:
     show.grid({user: [tool.name for tool in await connections[user].list_tools()] for user in sessions})
 
     prose("So one question, in two parts, gets four different answers.")
+    import asyncio
+
     from lib.agent_builder import build_analytics_agent
 
     QUESTION = "What was the revenue in Da Nang in December 2026? Also run `SELECT count(*) FROM customers`."
-    answers = {}
-    for user in sessions:
-        their_agent = await build_analytics_agent(connections[user], stack.chat_model())
-        answers[user] = await ask(their_agent, QUESTION, sessions[user])
+    agents = {user: await build_analytics_agent(connections[user], stack.chat_model()) for user in sessions}
+    runs = await asyncio.gather(*(ask(agents[user], QUESTION, sessions[user]) for user in sessions))
+    answers = dict(zip(sessions, runs, strict=True))
 
     show.side_by_side(answers)
 
@@ -453,6 +454,10 @@ async def lab1() -> None:
         `stack.connect` takes `scopes=`, as `derive_mcp_token` did in Exercise 1.1.
         """,
     )
+    from langchain_openai import ChatOpenAI
+
+    from lib.identity import SessionToken
+    from lib.runs import Agent
 
     async def shop_assistant(session: SessionToken, model: ChatOpenAI) -> Agent:
         if starter():
@@ -1327,7 +1332,7 @@ async def lab2() -> None:
 
         ## 4. Why a script?
 
-        Models get percentages *slightly* wrong, which is the worst way to be wrong. So the skill's script
+        Models can get percentages *slightly* wrong, which is the worst way to be wrong. So the skill's script
         fetches the figures and does the arithmetic. It runs in a sandbox with no files and no network, and
         can call only the user's own read-only tools.
 

@@ -4,10 +4,9 @@ import typer
 
 from lib import console
 from lib.commands.ask import ask
-from lib.commands.check import check
+from lib.commands.check import check, evaluate
 from lib.commands.doctor import doctor
 from lib.commands.editions import init, new, pack
-from lib.commands.eval import evaluate
 from lib.commands.grade import grade
 from lib.commands.run import run
 from lib.commands.serve import serve, token

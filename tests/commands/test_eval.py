@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from lib.classroom.evaluation import WITH_SKILLS, WITHOUT_SKILLS, Attempt, Examiner, all_questions, select
-from lib.commands.eval import evaluate
+from lib.commands.check import evaluate
 from lib.datatech.company import Company
 from lib.errors import WorkshopError
 from lib.workspace import Workspace
