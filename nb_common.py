@@ -221,7 +221,8 @@ class Source:
                 exercise_id = texts[0] if name == "exercise" else None
                 text = self._image(marker.lineno, *texts) if name == "diagram" else texts[-1]
                 text = inspect.cleandoc(text).rstrip()
-                yield Cell("markdown", text, text, exercise_id, part=part, line=marker.lineno)
+                for section in _sections(text) if name == "prose" else [text]:
+                    yield Cell("markdown", section, section, exercise_id, part=part, line=marker.lineno)
             last = statements[stop].lineno - 1 if stop < len(statements) else self._block_end(lab)
             code_cell = self._code(code, range(_end(marker) + 1, last + 1), marker.col_offset, exercise_id)
             if code_cell.starter or code_cell.solution:
@@ -306,6 +307,18 @@ class Source:
             line = line[:width].lstrip() + line[width:]
             kept.append(line if number in in_strings else LINTER_COMMENT.sub("", line))
         return "\n".join(kept).strip("\n")
+
+
+def _sections(markdown: str) -> list[str]:
+    """Cut prose before each heading, so that the heading opens a slide. A comment in a code block is none."""
+    first, *rest = re.split(r"\n\n(?=#+ )", markdown)
+    sections = [first]
+    for piece in rest:
+        if sections[-1].count("```") % 2:
+            sections[-1] += f"\n\n{piece}"
+        else:
+            sections.append(piece)
+    return sections
 
 
 def _end(node: ast.stmt | ast.expr) -> int:

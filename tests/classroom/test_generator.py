@@ -303,6 +303,15 @@ def test_a_lab_that_would_not_work_is_refused(tmp_path, old, new, words):
         verify(source_in(tmp_path, TWO_PARTS.replace(old, new)))
 
 
+def test_a_heading_inside_prose_opens_a_slide_and_a_comment_does_not(tmp_path):
+    first, second = "Notice this.", "## Next\n\n```python\nx = 1\n\n# A comment\n```"
+    text = f"{first}\n\n{second}"
+    refresh(source_in(tmp_path, f"prose({text!r})"))
+    cells = nbformat.read(tmp_path / "notebooks" / "Lab.ipynb", 4).cells[-2:]
+    slides = [(cell.source, cell.metadata.slideshow.slide_type) for cell in cells]
+    assert slides == [(first, "subslide"), (second, "slide")]
+
+
 def test_cutting_a_cell_whose_import_is_needed_gives_the_line_to_add(tmp_path):
     text = TWO_PARTS.replace("price = 1", "from math import e, pi as price")
     refresh(source_in(tmp_path, text))
