@@ -10,9 +10,11 @@ from lib.errors import WorkshopError
 from lib.workspace import MARKER, Workspace
 
 if TYPE_CHECKING:
+    from lib.classroom.evaluation import Attempt, Examiner, Question
     from lib.classroom.execution import Execution
 
 MODEL_CALLS_IN_A_CELL = 20
+ERRORS_IN_A_ROW = 3
 
 
 def check(
@@ -77,12 +79,6 @@ def _report(execution: "Execution") -> None:
         say(f"FAILED  {execution.path.name}: {one_line(execution.failure)}")
     else:
         say(f"ok      {execution.path.name} in {execution.seconds:.1f} s")
-
-
-if TYPE_CHECKING:
-    from lib.classroom.evaluation import Attempt, Examiner, Question
-
-ERRORS_IN_A_ROW = 3
 
 
 def evaluate(
