@@ -69,7 +69,7 @@ class StopButton:
         self._pressed_at = self._pressed_at or time.monotonic()
         if _is_importing(frame) and time.monotonic() - self._pressed_at < IMPORT_SECONDS:
             self._press_again(TICK_SECONDS / 4)
-        elif self._cancel_is_pending and asyncio.current_task() is self._cell:
+        elif self._cancel_is_pending and asyncio.current_task() is self._cell and _is_cell_code(frame):
             raise KeyboardInterrupt
         elif callable(self._usual):
             # This raises in a plain cell. In one with `await` it cancels, once the event loop gets a turn.
@@ -94,12 +94,20 @@ class StopButton:
         if self._pressed_at is None:
             shell.showtraceback()
         else:
-            print("Stopped.", *getattr(error, "__notes__", []))
+            line = " ".join(["Stopped.", *getattr(error, "__notes__", [])])
+            print(line)
+            # IPython would spend seconds on formatting the traceback for its history.
+            error._render_traceback_ = lambda: [line]  # type: ignore[attr-defined]
 
 
 def _is_importing(frame: FrameType | None) -> bool:
     callers = traceback.walk_stack(frame)
     return any(caller.f_code.co_filename.startswith("<frozen importlib") for caller, _ in callers)
+
+
+def _is_cell_code(frame: FrameType | None) -> bool:
+    """Whether IPython would catch an interrupt raised here. Anywhere else it would end the kernel."""
+    return any(caller.f_code.co_name == "run_code" for caller, _ in traceback.walk_stack(frame))
 
 
 def _interrupt_main_thread() -> None:

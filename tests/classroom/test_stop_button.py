@@ -96,6 +96,31 @@ await request()
     assert kernel.run(code).shown == "Stopped. The order was placed."
 
 
+def test_the_kernel_lives_on_when_ipython_is_slow_to_record_how_a_stopped_cell_ended(kernel):
+    code = f"""
+class Deep(Exception):
+    seconds = [0, 1.5]  # To show it, and then to put it in the history.
+
+    def _render_traceback_(self):
+        time.sleep(self.seconds.pop(0))
+        return []
+
+try:
+    {READY}
+    while True: await asyncio.sleep(0)
+finally:
+    raise Deep
+"""
+    assert kernel.run(code).shown == "Deep"
+    assert kernel.run("lab.number").shown == "9"
+
+
+def test_no_time_goes_into_a_traceback_that_is_not_shown(kernel):
+    kernel.run(f"{READY}\nawait asyncio.sleep({FOR_EVER})")
+    recorded = kernel.run("list(get_ipython().history_manager.exceptions.values())[-1]['traceback']")
+    assert recorded.shown == "['Stopped.']"
+
+
 WAITS_FOR_A_MODEL = f"""
 import os, socket, threading
 from lib.agent_builder import build_analytics_agent
