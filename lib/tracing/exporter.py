@@ -158,6 +158,7 @@ class _Sender:
     """Sends to one destination, once it has answered. A background thread finds out whether it does.
 
     While the host asks for a wait, exports queue up, and a timer sends them afterwards.
+    While it is down they queue up too, and each new one asks whether it is back.
     """
 
     def __init__(self, destination: Destination) -> None:
@@ -175,30 +176,30 @@ class _Sender:
     def send(self, spans: Sequence[ReadableSpan]) -> bool:
         self._probing.join(self._probe_seconds)
         self._probe_seconds = 0
-        if not self._answers:
+        with self._lock:
+            if sum(map(len, self._waiting)) > MAX_WAITING_BYTES:
+                self._warn(BUSY if self._answers else SILENT)
+            else:
+                self._waiting.append(self._encoded(spans))
+        if self._answers:
+            self._send_waiting()
+        else:
             self._warn(SILENT)
             if not self._probing.is_alive():
                 self._probe_in_background()
-            return False
-        with self._lock:
-            if sum(map(len, self._waiting)) > MAX_WAITING_BYTES:
-                self._warn(BUSY)
-                return False
-            self._waiting.append(self._encoded(spans))
-        self._send_waiting()
         return self._answers
 
     def close(self) -> None:
         """Give what waits a last chance, if that takes only a few seconds."""
         wait = self._not_before - time.monotonic()
-        if self._waiting and wait <= TIMEOUT_SECONDS:
+        if self._waiting and self._answers and wait <= TIMEOUT_SECONDS:
             time.sleep(max(0, wait))
             self._send_waiting()
         with self._lock:
             if self._timer:
                 self._timer.cancel()
             if self._waiting:
-                self._warn(BUSY)
+                self._warn(BUSY if self._answers else SILENT)
                 self._waiting.clear()
 
     def _send_waiting(self) -> None:
@@ -207,8 +208,8 @@ class _Sender:
                 response = self._post(self._waiting[0])
                 self._answers = response is not None
                 if response is None:
-                    self._waiting.clear()
-                elif response.status_code in RETRYABLE:
+                    return
+                if response.status_code in RETRYABLE:
                     self._not_before = time.monotonic() + max(1, _retry_after(response) or self._back_off)
                     self._back_off = min(2 * self._back_off, LONGEST_BACK_OFF_SECONDS)
                 else:
@@ -231,6 +232,8 @@ class _Sender:
     def _probe_in_background(self) -> None:
         def probe() -> None:
             self._answers = self._post(b"") is not None
+            if self._answers:
+                self._send_waiting()
 
         probing = threading.Thread(target=probe, name="langfuse-probe")
         if _start(probing):

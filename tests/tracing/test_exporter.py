@@ -1,6 +1,7 @@
 import time
 from email.utils import formatdate
 
+import httpx2
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -47,3 +48,24 @@ def test_a_wait_that_outlasts_the_process_is_honoured_and_named(collector, caplo
     export(collector, "first", "second").shutdown()
     (warning,) = caplog.messages
     assert collector.spans == [] and "limits the rate" in warning and "LANGFUSE_HOST" not in warning
+
+
+@pytest.mark.parametrize("answered_before", [True, False])
+def test_spans_wait_for_a_host_that_is_down_and_arrive_when_it_is_back(
+    collector, caplog, monkeypatch, answered_before
+):
+    def refuse(*arguments, **options):
+        raise httpx2.ConnectError("Connection refused")
+
+    provider = export(collector, "first") if answered_before else None
+    with monkeypatch.context() as outage:
+        outage.setattr(httpx2, "post", refuse)
+        provider = provider or export(collector, "first")
+        provider.get_tracer("test").start_span("second").end()
+    deadline = time.monotonic() + 60
+    while len(collector.spans) < 3 and time.monotonic() < deadline:
+        provider.get_tracer("test").start_span("later").end()
+        time.sleep(0.05)
+    provider.shutdown()
+    assert [span.name for span in collector.spans[:3]] == ["first", "second", "later"]
+    assert "does not answer" in caplog.text
