@@ -47,13 +47,17 @@ from lib.identity import redact
 from lib.mcp_framework.server import is_read_only
 from lib.models.chat import is_stand_in, model_label
 from lib.models.endpoint import ModelError
-from lib.models.replies import without_reasoning
+from lib.models.replies import holds_a_call, without_reasoning
 
 MAX_MESSAGES = 400
 MAX_HISTORY_CHARACTERS = 200_000
 MAX_RESULT_CHARACTERS = 20_000
 
 TAKEOVER_SECONDS = 300
+CALL_WITHOUT_CODE = (
+    "The model wrote a tool call, but this agent acts only through Python blocks, so nothing ran. "
+    "Ask again, or set OPENAI_MODEL to a more capable model."
+)
 
 
 class Message(NamedTuple):
@@ -207,7 +211,7 @@ class _Agent:
     async def _answer(self, request: Event, state: Conversation, append: Append) -> None:
         try:
             messages = await self._messages(request.stream_path, state)
-            await _ask_model(request, self.model, messages, append)
+            await _ask_model(request, self.model, messages, append, has_tools=bool(self.servers))
         finally:
             # A claim is good for one try.
             del self.claims[request.stream_path]
@@ -254,12 +258,14 @@ async def _take_over(request: Event, append: Append, after_seconds: float) -> No
 
 
 async def _ask_model(
-    request: Event, model: BaseChatModel, messages: list[BaseMessage], append: Append
+    request: Event, model: BaseChatModel, messages: list[BaseMessage], append: Append, *, has_tools: bool
 ) -> None:
     user_id, path = request.author, request.stream_path
     with tracing.span(path, user_id=user_id, thread=path, kind="agent", input=messages[-1].text) as span:
         try:
             text = await _stream(request, model, messages, append)
+            if has_tools and "```py" not in text.lower() and holds_a_call(text, {"ctx.mcp.call"}):
+                raise ModelError(CALL_WITHOUT_CODE)
         except LoopEnded:
             raise
         except Exception as error:
@@ -287,10 +293,11 @@ async def _append_once(key: str, source: Event, append: Append, event_type: str,
 
 async def _stream(request: Event, model: BaseChatModel, messages: list[BaseMessage], append: Append) -> str:
     """Append the answer chunk by chunk, and give it whole. One that is cut off or refused raises."""
-    pieces, size = [], 0
+    pieces, size, has_call = [], 0, False
     chunks: Any = model.astream(messages, {"callbacks": tracing.callbacks()})
     async with aclosing(chunks):
         async for chunk in chunks:
+            has_call |= isinstance(chunk, AIMessage) and bool(chunk.tool_calls)
             size += len(chunk.text)
             if size > MAX_HISTORY_CHARACTERS // 2:
                 raise ModelError(
@@ -302,6 +309,8 @@ async def _stream(request: Event, model: BaseChatModel, messages: list[BaseMessa
                     {"type": CHUNK_ADDED, "payload": {"request": request.offset, "text": pieces[-1]}}
                 )
     text = without_reasoning("".join(pieces))
+    if has_call:
+        raise ModelError(CALL_WITHOUT_CODE)
     if not text.strip():
         raise ModelError("The model's answer was empty. Ask again.")
     return text

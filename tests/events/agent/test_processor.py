@@ -13,7 +13,7 @@ from lib.events.codemode import codemode_prompt
 from lib.events.service.loop_guard import MAX_CHAIN, MAX_REPEATS
 from tests.events.agent_support import PATH, add, fenced, next_after, settle, types_in
 from tests.events.support import PATIENCE, of_type
-from tests.support.model_server import failure, raw
+from tests.support.model_server import calls, failure, raw
 
 ONE_TURN = ["llm-input-added", "llm-request-started", "llm-request-completed"]
 
@@ -136,6 +136,9 @@ async def test_input_that_piled_up_costs_one_call(agent, client, model):
         (raw({"content": "```python\nprint(1)\n```"}, "length"), "cut off"),
         (raw({"content": "Half"}, "content_filter"), "filter"),
         (raw({"refusal": "I cannot help."}), "I cannot help"),
+        (calls("query_revenue", month="2026-12"), "only through Python blocks"),
+        ('{"name": "query_revenue", "arguments": {"month": "2026-12"}}', "only through Python blocks"),
+        ("Let me look. <tool_call>query_revenue</tool_call>", "only through Python blocks"),
     ],
 )
 async def test_a_failure_ends_the_request_and_the_next_input_is_answered(agent, client, model, reply, reason):
@@ -145,6 +148,13 @@ async def test_a_failure_ends_the_request_and_the_next_input_is_answered(agent, 
         await ask(client, "Two")
     assert reason in error and "test-key" not in error
     assert [turns(request) for request in model.requests[1:]] == [[("user", "One\n\nTwo")]]
+
+
+@pytest.mark.parametrize("answer", ['{"name": "Mai"}', fenced('call = {"name": "a", "arguments": {}}')])
+async def test_json_or_code_that_only_resembles_a_tool_call_is_an_answer(agent, client, model, answer):
+    model.script = [answer]
+    async with agent():
+        assert (await ask(client, "Go")).payload["text"] == answer
 
 
 async def test_an_endless_answer_is_ended(agent, client, model):
