@@ -72,6 +72,9 @@ def test_a_user_browses_streams_watches_events_arrive_and_appends_one(page, stac
     expect(types).to_have_text(["stream-initialized", "ping", "later", "typed"])
     expect(page.locator("#events pre")).to_contain_text("9007199254740993")
     assert api.get("/team/old?after=3").json()["events"][0]["payload"] == {"text": "Đà Nẵng", "id": 2**53 + 1}
+    expect(page.locator("#appended")).to_have_text("Stored in /team/old at offset 4.")
+    switch(page, "public")
+    expect(page.locator("#appended")).to_be_empty()
     assert not [url for url in urls if "eyJ" in url or "duc123" in url or not url.startswith(stack.url)]
     assert page.evaluate("localStorage.length") == 0 and page.context.cookies() == []
 

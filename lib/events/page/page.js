@@ -38,7 +38,7 @@ function open() {
   $("#login").hidden = loggedIn;
   $("main").hidden = $("#account").hidden = !loggedIn;
   $("#user").textContent = loggedIn ? api.currentUser() : "";
-  $("#problem").textContent = "";
+  $("#problem").textContent = $("#appended").textContent = "";
   const place = currentPlace();
   events = new EventList($("#events"), place);
   if (!loggedIn) return streams.clear();
@@ -167,7 +167,7 @@ async function append(form) {
 
 function forgetUser() {
   for (const form of document.forms) form.reset();
-  $("#path").textContent = $("#appended").textContent = "";
+  $("#path").textContent = "";
   $("#projects").replaceChildren();
   unanswered = undefined;
   history.replaceState(null, "", location.pathname);
