@@ -838,9 +838,10 @@ async def lab1() -> None:
     from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
     async def fee(**arguments: Any) -> str:
-        if arguments["weight_kg"] > 30:
-            raise ToolException("We ship parcels of up to 30 kg.")
-        return f"{20_000 + 5_000 * arguments['weight_kg']:,.0f} VND"
+        weight = arguments.get("weight_kg")  # LangChain does not check arguments against a JSON schema.
+        if not isinstance(weight, int | float) or weight > 30:
+            raise ToolException("Give weight_kg as a number. We ship parcels of up to 30 kg.")
+        return f"{20_000 + 5_000 * weight:,.0f} VND"
 
     fee_tool = StructuredTool(
         name="shipping_fee",
@@ -1318,6 +1319,7 @@ async def lab2() -> None:
     )
 
     prose("""
+        Each report has ten checks. A figure that is left out is no false fact, so it costs a format point.
         With the offline stand-in, these scores show the mechanism and not a model's quality. And one request
         is an anecdote: `workshop eval` asks a few dozen, and is the way to try a real model.
 
@@ -2309,7 +2311,7 @@ async def lab3() -> None:
     prose("""
         Read that question before you run the next cell, which says yes: a model may propose something other
         than what you asked for. Nothing is recorded until the same user agrees, and then it is recorded once.
-        To decline, change `True` to `False`.
+        To decline, run the cell above again, and change `True` to `False`.
     """)
     import json
 
@@ -2883,14 +2885,17 @@ async def lab3() -> None:
 
     async def plan(request: str) -> list[dict[str, str]]:
         schema = {"type": "object", "properties": {"request": {"type": "string"}}, "required": ["request"]}
+        names = ["analytics_agent", "inventory_agent"]
         offers = []
-        for name in ("analytics_agent", "inventory_agent"):
+        for name in names:
             card = httpx2.get(f"{stack.url_of(name)}/.well-known/agent-card.json").json()
             about = " ".join(each["description"] for each in [card, *card["skills"]])
             offers.append({"name": name, "description": about, "parameters": schema})
         rule = ("system", "Hand each part of the request to the agent that fits it, all in this one turn.")
         reply = await stack.chat_model().bind_tools(offers).ainvoke([rule, ("user", request)])
-        return [{"agent": call["name"], "text": call["args"]["request"]} for call in reply.tool_calls]
+        # A model may invent a name, or leave an argument out.
+        calls = [call for call in reply.tool_calls if call["name"] in names]
+        return [{"agent": call["name"], "text": str(call["args"].get("request", request))} for call in calls]
 
     async def delegate(part: dict[str, str], token: str) -> str:
         key = stack.credentials.derive_a2a_credentials(token, part["agent"]).api_key

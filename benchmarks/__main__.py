@@ -12,7 +12,7 @@ from lib.settings import forget_settings
 
 GROUPS = [
     *("machine", "tools", "gateway", "delegation", "parallel", "supervisor", "startup", "tracing"),
-    *("load", "events", "skills", "labs", "grading", "sweep", "commands"),
+    *("load", "events", "skills", "figures", "labs", "grading", "sweep", "commands"),
 ]
 PAGES = [ROOT / "docs" / name for name in ("speed.md", "instructors.md", "figures.md")]
 

@@ -1,5 +1,8 @@
 """The `workshop` command. Each command imports the SDKs only when it runs, so that help is instant."""
 
+import atexit
+import gc
+
 import typer
 
 from lib import console
@@ -39,6 +42,8 @@ app.command()(doctor)
 
 def main(arguments: list[str] | None = None) -> None:
     console.use_utf8()
+    # At exit, Python would spend most of a second collecting the SDKs' objects.
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="workshop")
     except WorkshopError as error:

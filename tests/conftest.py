@@ -1,3 +1,5 @@
+import gc
+
 import httpx2
 import pytest
 from hypothesis import settings
@@ -14,6 +16,11 @@ settings.load_profile("seeded")
 def pytest_configure():
     """Keep the settings of whoever runs the tests out of them, and out of the kernels that they start."""
     forget_settings()
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the SDKs' million objects, which it would scan again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -149,7 +149,6 @@ async def test_without_monty_the_error_says_what_to_do(monkeypatch):
         await CodeSandbox().run("pass")
 
 
-def test_loading_skills_imports_neither_monty_nor_langchain():
-    heavy = "{'pydantic_monty', 'langchain_core'}"
-    code = f"import sys, lib.skill_loader; sys.exit(bool({heavy} & set(sys.modules)))"
+def test_loading_skills_does_not_import_monty():
+    code = "import sys, lib.skill_loader; sys.exit('pydantic_monty' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0

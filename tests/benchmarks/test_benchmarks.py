@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.__main__ import GROUPS, PAGE, with_table
+from benchmarks.__main__ import GROUPS, PAGES, with_table
 from benchmarks.tables import Figure, comparison, faster, within
 from benchmarks.timing import WrongAnswer, medians, timed
 from tests.support.scripts import python
@@ -61,9 +61,10 @@ def test_target_is_judged_against_the_baseline(target, ours, verdict):
     assert comparison([Figure("Work", "theirs", [ours, 8], target)]).endswith(f": {verdict} |")
 
 
-@pytest.mark.parametrize("group", GROUPS)
+# The manual gives only the finding of these two.
+@pytest.mark.parametrize("group", [group for group in GROUPS if group not in ("sweep", "commands")])
 def test_page_has_one_place_for_each_table(group):
-    page = PAGE.read_text(encoding="utf-8")
+    page = PAGES[{"labs": 1, "figures": 2}.get(group, 0)].read_text(encoding="utf-8")
     changed = with_table(page, group, r"| new \1 |")
     assert changed.count(f"<!-- {group} -->\n| new \\1 |\n<!-- end -->") == 1
     assert changed.count("<!--") == page.count("<!--")

@@ -39,4 +39,4 @@ def test_every_exercise_passes_markup_stays_text_and_the_invented_figure_is_call
         with_the_figure = [page for page in pages if re.search(rf"<td[^>]*>{INVENTED}", page)]
         assert with_the_figure
         for page in with_the_figure:
-            assert re.search(f"No source gave these figures: [^<]*{INVENTED}", page)
+            assert re.search(f"“{INVENTED}” (does not|is not|has no|was not)", page)

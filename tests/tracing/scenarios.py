@@ -85,13 +85,13 @@ async def spill_secrets(stack):
 
 
 async def settings_that_change(stack, first_url, second_url):
-    await ask_as(stack, "analyst_duc", f"Before: {SQL}")
+    await ask_as(stack, "analyst_duc", "Run `SELECT 'Before' FROM regions`")
     os.environ.update(LANGFUSE_ENABLED="True", LANGFUSE_HOST=first_url)
-    await ask_as(stack, "analyst_duc", f"First: {SQL}")
+    await ask_as(stack, "analyst_duc", "Run `SELECT 'First' FROM regions`")
     os.environ.update(LANGFUSE_BASE_URL=second_url, LANGFUSE_PUBLIC_KEY="pk-lf-other")
-    await ask_as(stack, "analyst_duc", f"Second: {SQL}")
+    await ask_as(stack, "analyst_duc", "Run `SELECT 'Second' FROM regions`")
     os.environ.update(LANGFUSE_ENABLED="false")
-    await ask_as(stack, "analyst_duc", f"After: {SQL}")
+    await ask_as(stack, "analyst_duc", "Run `SELECT 'After' FROM regions`")
 
 
 async def two_runs(stack):
