@@ -36,7 +36,7 @@ def test_every_exercise_passes_markup_stays_text_and_the_invented_figure_is_call
         assert [output["text"] for output in outputs if output.get("name") == "stderr"] == []
         pages = [output.get("data", {}).get("text/html", "") for output in outputs]
         assert not any(re.search("<script|<img src=x", page) for page in pages)
-        with_the_figure = [page for page in pages if re.search(rf"<td[^>]*>{INVENTED}", page)]
+        with_the_figure = [page for page in pages if re.search(rf"<td[^>]*>(<u [^>]*>)?{INVENTED}", page)]
         assert with_the_figure
         for page in with_the_figure:
-            assert re.search(f"“{INVENTED}” (does not|is not|has no|was not)", page)
+            assert f"“{INVENTED}” does not match the data" in re.sub("<[^>]*>", "", page)
