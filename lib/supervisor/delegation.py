@@ -16,7 +16,7 @@ from lib.a2a_framework.client import AgentClient
 from lib.a2a_framework.executor import CHECK_FIRST
 from lib.a2a_framework.replies import Reply, Report
 from lib.errors import WorkshopError
-from lib.figures import Doubt, Source, check_figures
+from lib.figures import Doubt, Source, check_figures, figures_in
 from lib.identity import AccessDenied, Caller, NotAuthenticated, SessionToken
 from lib.runs import Change, OnProgress, Progress
 from lib.runs.progress import notify
@@ -277,13 +277,30 @@ class _Delegation:
         if part.is_writer:
             # It believes what it is handed, so its text is checked against what stands behind that.
             doubts = check_figures(part.answer, [Source(order.said), *order.sources, *sources], order.said)
-        elif report and part.material:
-            in_own_view = {doubt.start for doubt in doubts}
-            handed_on = check_figures(part.answer, [*order.sources, *sources], order.said)
-            doubts = [*doubts, *(doubt for doubt in handed_on if doubt.start not in in_own_view)]
+        elif report:
+            doubts = [*doubts, *self._doubts_about_hearsay(part, sources, doubts)]
         if not doubts and not part.is_writer:
             sources.append(Source(part.answer))
         return replace(part, sources=sources, doubts=doubts, caveats=[*caveats, *caveats_about(doubts)])
+
+    def _doubts_about_hearsay(
+        self, part: DelegatedPart, sources: list[Source], own: list[Doubt]
+    ) -> list[Doubt]:
+        """Doubt what the agent took for the user's words: material, or figures that our model wrote."""
+        order = self._order
+        added = _values_in(part.request) - _values_in(order.said)
+        if not part.material and not added:
+            return []
+        known = {doubt.start for doubt in own}
+        doubts = []
+        for doubt in check_figures(part.answer, [*order.sources, *sources], order.said):
+            if doubt.start not in known and (part.material or _values_in(doubt.text) & added):
+                doubts.append(doubt)
+        return doubts
+
+
+def _values_in(text: str) -> set[float]:
+    return {float(figure.value) for figure in figures_in(text)}
 
 
 def _text_of(reply: Reply) -> str:
