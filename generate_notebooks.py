@@ -546,7 +546,7 @@ async def lab1() -> None:
     token = token_for("vault")
 
     keys = jwt.PyJWKClient(metadata["jwks_uri"])
-    key = keys.get_signing_key_from_jwt(token).key
+    key = keys.get_signing_key_from_jwt(token)
     decoded = jwt.decode_complete(token, key, algorithms=["ES256"], audience=vault.url)
 
     show.table(
@@ -596,7 +596,7 @@ async def lab1() -> None:
 
             def claims(self, token: str) -> dict[str, Any] | None:
                 try:
-                    key = keys.get_signing_key_from_jwt(token).key
+                    key = keys.get_signing_key_from_jwt(token)
                     return jwt.decode(token, key, algorithms=["ES256"], audience=self.audience)
                 except jwt.PyJWTError:
                     return None
@@ -613,7 +613,7 @@ async def lab1() -> None:
                 try:
                     decoded = jwt.decode_complete(
                         token,
-                        self.keys.get_signing_key_from_jwt(token).key,
+                        self.keys.get_signing_key_from_jwt(token),
                         algorithms=["ES256"],
                         audience=self.audience,
                         issuer=self.issuer,

@@ -108,7 +108,7 @@ RIGHT = [
     ("1.4", {"def monthly": "async def monthly", "math.ceil(price_vnd / months)": "-(-price_vnd // months)"}),
     ("1.5", {"Answer with your tools. Never guess.": ""}),
     ("1.6", {BUILD: "return create_agent(model, await langchain_tools(connection))"}),
-    ("1.7", {"self.keys.get_signing_key_from_jwt(token).key": "self.keys.get_signing_key_from_jwt(token)"}),
+    ("1.7", {"self.keys.get_signing_key_from_jwt(token)": "self.keys.get_signing_key_from_jwt(token).key"}),
     ("1.8", {" -> list[str]:": ":", "streamable_http_app()": "streamable_http_app(json_response=True)"}),
     (
         "1.9",
@@ -283,7 +283,12 @@ WRONG = [
     ),
     ("1.13", {'["courier:read", "courier:write"]': '["courier:write"]'}, "A clerk cannot call"),
     ("1.13", {'["courier:read"]': '["courier:read", "courier:write"]'}, "A reader can call `cancel_parcel`"),
-    ("1.7", {'["ES256"]': '[jwt.get_unverified_header(token)["alg"]]'}, "Never let the token choose"),
+    # A PyJWK holds its own algorithm, so the slip does harm only with the bare key.
+    (
+        "1.7",
+        {'["ES256"]': '[jwt.get_unverified_header(token)["alg"]]', "_jwt(token)": "_jwt(token).key"},
+        "Never let the token choose",
+    ),
     ("1.7", {'.get("typ")': '["typ"]'}, "use `.get`"),
     ("1.8", {"resource_server_url=url": "resource_server_url=vault.url"}, "not the vault's"),
     ("1.9", {"except httpx2.HTTPError": "except httpx2.HTTPStatusError"}, "hangs up, your server crashes"),
