@@ -9,7 +9,7 @@ import math
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, combinations, pairwise, permutations, product
 
 from lib.figures import facts, reading
@@ -34,16 +34,21 @@ _SEVERAL = wording(r"each, every, all, both, others?, rest, remaining, rang\w+, 
 _FEW = wording(rf"(?:top|bottom|first|last|these|other|largest|biggest) ({'|'.join(COUNTING)}|[2-9]|10)")
 _RUNNING = wording("cumulative, running, ytd, to date, lũy kế")
 _RANKING = wording(r"next, runner, second, lead\w*, top, gap")
+_DIFFERENCE = wording(r"by, gap, differ\w+, change\w*, short\w*, need\w*, more, extra, lead, thiếu, chênh")
 _SHARE = wording("shares?, accounts? for, tỷ trọng, chiếm")
 # Words that say that a figure states no data.
 _CONDITION = wording("under, over, above, below, than, least, within, beyond, dưới, trên")
 _SUPPOSING = wording(
     r"if, [wc]ould, should, (?:suggest|recommend|assum|project)\w*, consider, example, nếu, nên"
 )
+_BECAUSE = wording("because, since, given, vì")
 _DENYING = wording(r"not, no, \w+n['’]t, cannot, unable, whether, if, không, chưa, nếu")
 _QUOTING = wording(r"you \w+(?:ed|id), estimate, guess, target, goal, budget, threshold, short, mục tiêu")
 _ASSERTING = wording(
     r"was, were, is, did, had, made, reached, came to, \w+ed at, là, đạt", r"\W+(?:\w+\W+)?$"
+)
+_CONFIRMING = re.compile(
+    r"(?i)\W*(?:yes|correct|(?:that['’]s |you['’]re )?right|you (?:are|were)|đúng|vâng)\b"
 )
 _DURATION = re.compile(
     r"(?i)[ *-]*(?:\w+ )?(?:(?:minute|hour|day|week|month|quarter|year)s?|ngày|tháng|năm)\b"
@@ -54,7 +59,9 @@ _COUNTS_ALL = wording("there (?:are|were), have, has, had, total, found, tổng,
 _CLAIMS_ALL = wording(
     r"(?:those|these|that|this|here|list|table)(?: are| is|['’]s| shows| covers| lists) (?:all|every\w*), "
     r"(?<!for the )(?<!for a )(?:complete|full|entire|whole) (?:list|set), (?:list|result) is complete, "
-    r"no (?:others?|more|further), all(?= (?:the )?\W*\d), (?:đây|đó) là (?:tất cả|toàn bộ)"
+    r"no (?:others?|more|further), all(?= (?:the )?\W*\d), (?:đây|đó) là (?:tất cả|toàn bộ), "
+    r"(?:returned|lists?|listed|shows?|includes?|contains?|covers?) (?:all|every\w*), danh sách đầy đủ, "
+    r"nothing (?:is|was) (?:missing|left out|omitted)"
 )
 _MOVED = wording("(?P<up>rose, grew, increased, climbed, jumped), fell, dropped, decreased, declined")
 _EXTREME = wording(
@@ -63,14 +70,27 @@ _EXTREME = wording(
 )
 _QUALIFIED = wording(
     rf"second, third, next, {', '.join(COUNTING)}, other, among, after, since, until, except, apart, "
-    r"outside, one of, share, rate, per, would, (?-i:may), might, nhì"
+    r"outside, one of, would, (?-i:may), might, nhì"
 )
+_VAGUE = wording("strongest, weakest, best, worst, peaked")
+_RATE = wording("share, rate, per")
+_SUBJECT = re.compile(
+    r"\b(?!(?:We|You|It|They|He|She|This|That|There|Here|The|Our|Last|Let)\b)[A-Z][a-z]+(?: [A-Z][a-z]+)*"
+    r"(?=\**(?:['’]s| (?:made|took|had|has|brought|earned|sold|booked|generated)\b))"
+)
+_THEN_AT = re.compile(r"[^,;\d]{0,40}(?:20\d\d)?[ *,]*(?:\(|\b(?:at|with|với)\b)[ *a-z]{0,10}")
+_THINGS = {
+    "orders": wording("orders, đơn"),
+    "units": wording("units, qty, quantity, stock"),
+    "customers": wording("customers, khách"),
+}
 _MOVED_FROM = re.compile(r"(?:[^.;|\n]|\.\d)*\b(?:from|từ)[ *]+$")
 _THEN_TO = re.compile(r"[^.;,|\n]{0,30}\b(?:to|lên|xuống|xuống còn)[ *]+")
 _CODE = re.compile(r"(?is)```sql.*?(?:```|\Z)|`(?=[^`\n]*[a-z_]{2}[ (=])[^`\n]*`")
 
 # For each kind of fault, the first fact that has the figure's size and that fault.
 Faults = dict[str, Fact]
+Pair = tuple[Fact, Fact]
 
 
 @dataclass(frozen=True)
@@ -88,7 +108,8 @@ class Doubt:
 
 def check_figures(answer: str, sources: Iterable[Source], question: str = "") -> list[Doubt]:
     """Find what is doubtful in `answer`. The user's `question` is no source: it may hold a guess."""
-    return sorted(_Check(answer, list(sources), question).doubts(), key=lambda doubt: doubt.start)
+    by_start = {doubt.start: doubt for doubt in _Check(answer, list(sources), question).doubts()}
+    return [by_start[start] for start in sorted(by_start)]
 
 
 class _Check:
@@ -98,11 +119,13 @@ class _Check:
         self.text = _CODE.sub(lambda code: re.sub(".", " ", code[0]), answer[:MAX_ANSWER_CHARACTERS])
         self.data = Facts(sources, counts_partial_rows=bool(_ADMITS_CUT.search(self.text)))
         self.by_size = sorted(chain(self.data.cells, *self.data.groups.values()), key=abs)
-        # A sentence about "each" or "the others" names nothing. It may mean any of the largest groups.
-        self.broad_keys = set(sorted(self.data.groups, key=len)[:MAX_UNNAMED_KEYS])
         question = question[-MAX_ANSWER_CHARACTERS:]
+        self.question = question
         self.asked = self.data.names.labels_in(question)
         self.periods = self.asked | reading.labels_of(reading.periods_in(self.text))
+        # A sentence about "each" or "the others" names nothing. It may mean any of the largest groups.
+        by_breadth = sorted(self.data.groups, key=lambda key: len(key - self.periods))
+        self.broad_keys = set(by_breadth[:MAX_UNNAMED_KEYS])
         self.users_figures = [figure for figure in figures_in(question) if not 1900 < figure.value < 2100]
         self.currencies = self.data.currencies.union(reading.currencies_in(question))
         self.right: dict[Claim, Fact] = {}
@@ -122,11 +145,15 @@ class _Check:
                 self.steps_left -= 100
                 self._try(claim, self._as_given(claim))
                 self._try(claim, self._worked_out(claim))
+        for claim in list(self.open):
+            self._try(claim, self._worked_out(self._with_implied_labels(claim)))
         for claim in list(self.open) * 3:  # A total may follow from a subtotal, which follows from others.
             self._try(claim, self._from_the_answer(claim))
         for claim, faults in self.open.items():
             yield _doubt(claim.figure, self._explain(claim, faults))
         yield from self._reversed_movements()
+        yield from self._beaten_extremes()
+        yield from self._wrong_subject()
         for number in own_lines:
             for sentence in [] if lines[number].headings else lines[number].pieces:
                 yield from self._doubtful_words(*sentence)
@@ -136,8 +163,7 @@ class _Check:
     def _try(self, claim: Claim, candidates: Iterable[Fact]) -> None:
         """Accept the claim if a candidate bears it out. If none does, note what those of its size lack."""
         faults = self.open.get(claim)
-        # A long figure that is another row's was misplaced, whatever else it may equal.
-        if faults is None or ("label" in faults and claim.figure.digits >= TELLING_DIGITS):
+        if faults is None or self._is_misplaced(claim, faults):
             return
         own = Fact(abs(claim.figure.value), unit=claim.unit, how="text")
         if self.data.currencies and claim.unit in set(reading.CURRENCIES.values()) - self.currencies:
@@ -161,6 +187,18 @@ class _Check:
             fact = self.open.pop(claim).get("", own)
             self.right[claim] = fact._replace(unit=PERCENT) if claim.unit == PERCENT else fact
 
+    def _is_misplaced(self, claim: Claim, faults: Faults) -> bool:
+        """Whether the figure is plainly another row's or column's, whatever else it may equal by chance."""
+        figure = claim.figure
+        if "label" in faults:
+            return figure.digits > 2
+        count = faults.get("unit")
+        if not count or count.how or figure.hedge or claim.unit != PERCENT:
+            return False
+        return count.value == figure.value >= 10 and self._is_named(
+            _without(count.key, "half", "quarter"), claim.nearby
+        )
+
     def _as_given(self, claim: Claim) -> Iterator[Fact]:
         """The cells and totals of about the figure's size. A tool may give 12% as 0.12."""
         is_loose = claim.figure.digits >= TELLING_DIGITS or _SEVERAL.search(claim.sentence)
@@ -170,8 +208,9 @@ class _Check:
             start = bisect_left(self.by_size, low / factor, key=abs)
             for fact in self.by_size[start : bisect_right(self.by_size, high / factor, key=abs)]:
                 # A tool's own value needs no naming, unless it is one of its many short percentage changes.
-                names = {label for label in fact.key if label.dimension not in TIME}
-                is_stray = fact.unit == PERCENT and fact.is_change and names and not names & claim.nearby
+                names = _without(fact.key, *TIME) or _without(fact.key, "year", "half", "quarter")
+                is_unnamed = names and not names & (claim.nearby | self.periods)
+                is_stray = fact.unit == PERCENT and fact.is_change and is_unnamed
                 is_cell = fact.how in ("", "text") and not is_stray
                 if factor == 1 and (is_cell or is_loose or self._is_named(fact.key, claim.nearby)):
                     yield fact
@@ -180,30 +219,18 @@ class _Check:
 
     def _worked_out(self, claim: Claim) -> Iterator[Fact]:
         """The changes, shares and sums that a person could mean, given what the paragraph names."""
-        is_loose = claim.figure.digits > TELLING_DIGITS or _SEVERAL.search(claim.sentence)
         keys = {key for key in self.data.groups if self._is_named(key, claim.nearby)}
-        keys |= self.broad_keys if is_loose else set()
+        if claim.figure.digits > TELLING_DIGITS or _SEVERAL.search(claim.sentence):
+            keys |= self.broad_keys
         self.steps_left -= len(self.data.groups) + len(self.data.series)
         namings = [self.data.names.labels_in(claim.sentence, loosely=True), claim.owners, claim.nearby]
         sums: dict[str, list[Fact]] = {}
         for axis, series in self.data.series:
-            if series[0].key & series[-1].key not in keys or (
-                series[0].unit == PERCENT and not claim.is_in_points
-            ):
+            if _shared_key(series) not in keys or (series[0].unit == PERCENT and not claim.is_in_points):
                 continue
             self.steps_left -= 5 * len(series)
-            parts = _parts(series, axis, namings, claim.sentence)
-            bases = [fact for fact in series if self._is_named(fact.key, claim.nearby, as_base=True)]
-            if _AVERAGE.search(claim.sentence):
-                bases += [combined(part, "mean") for part in [series, *parts]]
-            if axis != "time" and _RANKING.search(claim.sentence):
-                bases += sorted(series, key=abs)[-2:]
-            yield from bases
-            for fact in series:
-                if fact.key in keys:
-                    for base in bases + (_earlier(fact, series) if axis == "time" else []):
-                        yield from comparisons(fact, base, with_share=bool(claim.references))
-            for part in parts:
+            yield from self._along(axis, series, claim, keys)
+            for part in _parts(series, axis, namings, claim.sentence) if series[0].is_amount else []:
                 total = combined(part)
                 yield from (total, combined(part, "mean"), *self._within_wholes(total, claim))
                 # The same members in another period, or the same months of another region.
@@ -214,6 +241,19 @@ class _Check:
         for key in filter(keys.__contains__, self.data.groups):
             for fact in self.data.groups[key]:
                 yield from self._within_wholes(fact, claim)
+
+    def _along(self, axis: str, series: list[Fact], claim: Claim, keys: set[Labels]) -> Iterator[Fact]:
+        """Compare members of a series with those that the text names, the earlier ones, or the extremes."""
+        bases = [fact for fact in series if self._is_named(fact.key, claim.nearby, as_base=True)]
+        if axis != "time" and (
+            _RANKING.search(claim.sentence) or (claim.is_comparison and not claim.references)
+        ):
+            ranked = sorted(series, key=abs)
+            bases += [ranked[0], *ranked[-2:]]
+        for fact in series:
+            if fact.key in keys:
+                for base in bases + (_earlier(fact, series) if axis == "time" else []):
+                    yield from comparisons(fact, base, with_share=bool(claim.references))
 
     def _within_wholes(self, fact: Fact, claim: Claim) -> Iterator[Fact]:
         """A fact beside those of its own labels or fewer: its share of a total, or its ratio to a count."""
@@ -228,13 +268,24 @@ class _Check:
                 if not whole.is_amount or whole.value <= 0 or self.steps_left < 0:
                     continue
                 if whole.unit == COUNT and is_own_key:
-                    yield fact._replace(value=fact.value / whole.value, how="ratio")
+                    measure = f"{fact.measure} ÷ {whole.measure}"
+                    yield fact._replace(value=fact.value / whole.value, measure=measure, how="ratio")
                 if fact.is_like(whole) and (
                     is_own_key or fact.measure == whole.measure or claim.figure.digits > 1
                 ):
                     is_other_column = fact.labels == whole.labels and fact.measure != whole.measure
                     is_beside = is_own_key and (is_other_column or fact.time_order(whole))
-                    yield from comparisons(fact, whole)[0 if is_beside else -1 :]
+                    is_within = facts.fits(fact.labels, whole.labels) and not facts.EARLIER_WORDS.search(
+                        whole.measure
+                    )
+                    for each in comparisons(fact, whole):
+                        if is_within if each.how == "share" else is_beside:
+                            yield each
+
+    def _with_implied_labels(self, claim: Claim) -> Claim:
+        """A label may be translated or reworded. The line's right figures still tell what it is about."""
+        keys = [fact.key for other, fact in self.right.items() if other.line == claim.line]
+        return replace(claim, nearby=claim.nearby.union(*keys))
 
     def _from_the_answer(self, claim: Claim) -> Iterator[Fact]:
         """One step of arithmetic on right figures near this one, or on the user's."""
@@ -243,7 +294,7 @@ class _Check:
         yield from [fact for fact in self.right.values() if fact.measure]  # It may be said again.
         is_far = claim.figure.digits >= TELLING_DIGITS or claim.is_in_points
         is_fine = claim.figure.digits > 2
-        reach = math.inf if is_far else 1 if is_fine and not claim.heading else 0
+        reach = math.inf if is_far else 1 if is_fine else 0
         near = [other for other in self.right if abs(other.line - claim.line) <= reach]
         near.sort(key=lambda other: abs(other.figure.start - claim.figure.start))
         users = [Fact(abs(each.value), unit=PERCENT * each.percent) for each in self.users_figures[-5:]]
@@ -252,16 +303,14 @@ class _Check:
         operands = [fact._replace(value=abs(fact), base=None) for fact in stated if fact.value != 1] + users
         for fact in operands:
             yield from self._within_wholes(fact, claim)
-            if fact.unit == PERCENT:
-                yield Fact(100 - fact.value, unit=PERCENT, how="rest")
         named = [
             group for key, group in self.data.groups.items() if users and is_fine and key <= claim.nearby
         ]
-        may_add_percentages = claim.is_in_points or claim.heading or _SEVERAL.search(claim.sentence)
+        may_add_percentages = claim.is_in_points or _SEVERAL.search(claim.sentence)
         for a, b in chain(permutations(operands, 2), product(chain(*named[:10]), users)):
             if a.is_like(b) and (a.unit != PERCENT or may_add_percentages):
                 yield from comparisons(a, b) + [combined([a, b], "sum")] * (is_fine or a.measure == b.measure)
-            if a.unit != PERCENT and b.value and (is_fine or claim.figure.value % 1 or claim.figure.hedge):
+            if a.unit != PERCENT and b.value and (is_fine or claim.figure.hedge):
                 rate = b.value / 100
                 factors = (rate, 1 + rate, 1 - rate) if b.unit == PERCENT else (b.value, 1 / b.value)
                 yield from (Fact(a.value * factor, how="product") for factor in factors)
@@ -293,26 +342,35 @@ class _Check:
         is_its_column = heading & stems(fact.measure) or fact.measure in ("", "figure", "rows")
         if not has_unit or (heading in self.data.measures and not is_its_column):
             return "unit"
-        if not _has_labels(claim, fact):
+        if not _has_labels(claim, fact) or (claim.figure.is_in_words and not self._is_plain(claim, fact)):
             return "label"
         return "" if _has_direction(claim, fact) else "direction"
+
+    def _is_plain(self, claim: Claim, fact: Fact) -> bool:
+        """Whether the text names the fact outright. "A third" is so loose that much else would fit it."""
+        base = fact.base or fact
+        is_of_a_whole = fact.how != "share" or base.key < fact.key
+        keys = _without(fact.key | base.key, "half", "quarter")
+        return is_of_a_whole and bool(fact.measure) and self._is_named(keys, claim.nearby, as_base=True)
 
     def _is_the_users(self, claim: Claim) -> bool:
         """Whether this is the user's own number, such as a target, and not their guess confirmed."""
         sentence = claim.sentence
         if not any(math.isclose(abs(claim.figure.value), abs(each.value)) for each in self.users_figures):
             return False
-        if _QUOTING.search(claim.clause) or _CONDITION.search(claim.before[-12:]) or sentence.endswith("?"):
+        is_confirmed = _CONFIRMING.match(sentence)
+        if not is_confirmed and (
+            _QUOTING.search(claim.clause) or _CONDITION.search(claim.before[-12:]) or sentence.endswith("?")
+        ):
             return True
-        is_confirmed = re.match(r"(?i)\W*(yes|correct|right|đúng|vâng)\b", sentence)
-        is_asserted = claim.direction or _ASSERTING.search(sentence[: sentence.find(claim.figure.text)])
+        is_asserted = claim.direction or _ASSERTING.search(claim.lead_in)
         is_stated = is_confirmed or is_asserted or (claim.unit and not self.data.measures)
         return not is_stated or bool(_DENYING.search(sentence) or _SUPPOSING.search(sentence))
 
     def _states_no_data(self, claim: Claim) -> bool:
         """Whether it is a supposition, a length of time, a threshold, or a tally that cannot be redone."""
         size, digits = abs(claim.figure.value), f"{abs(claim.figure.value):f}".replace(".", "").strip("0")
-        if _SUPPOSING.search(claim.sentence) and not claim.direction:
+        if _SUPPOSING.search(_BECAUSE.split(claim.lead_in)[-1] + claim.after) and not claim.direction:
             return (len(digits) <= 2 and size % 1 == 0) or bool(claim.figure.hedge)
         if _DURATION.match(claim.after):
             return (
@@ -321,17 +379,23 @@ class _Check:
                 or size in range(13)
                 or size in self.data.criteria
             )
-        if _CONDITION.search(claim.before[-12:]) or "±" in claim.before:
-            return size in self.data.criteria or (len(digits) == 1 and self.data.most_rows > 0)
+        if _CONDITION.search(claim.before[-12:]):
+            is_round = len(digits) == 1 and self.data.most_rows > 0
+            return size in self.data.criteria or (is_round and not _CONFIRMING.match(claim.sentence))
         if not self.data.most_rows or size in (0, 100):
-            return self.data.most_rows > 0 and (not size or claim.unit == PERCENT or "per " in claim.before)
-        if claim.unit or claim.heading is not None or size % 1 or size > max(self.data.most_rows, 12):
+            return self.data.most_rows > 0 and (not size or (claim.unit == PERCENT and not claim.direction))
+        if (
+            claim.unit
+            or claim.references
+            or claim.heading is not None
+            or size % 1
+            or size > max(self.data.most_rows, 12)
+        ):
             return False
         noun = " ".join(claim.after.split()[:1])
         is_part = noun.strip("*") in ("of", "out", "in", "other", "more") or _CONDITION.search(claim.sentence)
         is_picked = re.search(r"(?i)\b(?:other|remaining|first|last|next|the) $|^ in $", claim.before)
-        is_of_no_column = size <= 12 and not stems(noun) & self.data.nouns and not COUNT_WORDS.search(noun)
-        return bool(size == 1 or is_part or is_picked or is_of_no_column)
+        return bool(size == 1 or is_part or is_picked)
 
     def _explain(self, claim: Claim, faults: Faults) -> str:
         if "currency" in faults:
@@ -340,8 +404,10 @@ class _Check:
             )
         if "cut" in faults:
             return "is only the number of rows that came back: the tool's result was cut short."
-        if "direction" in faults:
+        if "direction" in faults and self._is_named(faults["direction"].key, claim.nearby | claim.owners):
             return f"points the wrong way: the data gives {faults['direction']}."
+        if claim.figure.is_in_words:
+            return "does not match the data."
         # Only a cell or a total is named: one of the many shares and changes may have this size by chance.
         other = next(
             (fact for fact in faults.values() if fact.how in ("", "total") and abs(fact) >= 10), None
@@ -353,25 +419,40 @@ class _Check:
     def _probably_meant(self, claim: Claim, misplaced: Fact | None) -> Fact | None:
         """The fact that fits the figure's words best, and among those the nearest in size."""
         size = abs(claim.figure.value) or 1
-        sizes = (size, size * 1000, size / 1000) if claim.figure.scale else (size,)
-        words = stems(claim.clause)
+        slips = [size * 10**power for power in (-3, -1, 1, 3)] if size > 1000 else []  # A zero or a scale.
+        words = stems(f"{claim.sentence} {self.question}")
+        is_about_averages = _AVERAGE.search(f"{claim.sentence} {self.question}")
         ranked: list[tuple[int, float, int, int, Fact]] = []
         for fact in chain(self.by_size, self._worked_out(claim)):
             self.steps_left -= 1
             if self.steps_left < 0:
                 return None
-            distance = min(abs(abs(fact) / each - 1) for each in sizes)
-            is_near = fact.measure == misplaced.measure and fact.is_amount if misplaced else distance < 0.2
-            if (
-                is_near
-                and fact.measure
-                and self._is_named(fact.key, claim.nearby)
-                and not self._fault(claim, fact)
-            ):
-                keys = fact.key | (fact.base.key if fact.base else frozenset())
-                misfit = len((claim.owners | claim.references) - keys) + (not words & stems(fact.measure))
-                misfit += bool(claim.direction) != (fact.how == "change")
-                ranked.append((misfit, distance, len(fact.key), len(ranked), fact))
+            is_slip = any(math.isclose(abs(fact), slip, rel_tol=0.005) for slip in slips)
+            distance = 0 if is_slip else abs(abs(fact) / size - 1)
+            is_near = (
+                (fact.measure, fact.unit) == (misplaced.measure, misplaced.unit)
+                if misplaced
+                else distance < 0.2
+            )
+            if misplaced and fact.how not in ("", "total"):
+                continue
+            if not is_near or not fact.measure or facts.EARLIER_WORDS.search(fact.measure):
+                continue
+            if (fact.how == "mean" or "÷" in fact.measure) and not is_about_averages:
+                continue
+            if fact.how == "mean" and "÷" in fact.measure:
+                continue
+            if not self._is_named(fact.key, claim.nearby) or self._fault(claim, fact):
+                continue
+            keys = fact.key | (fact.base.key if fact.base else frozenset())
+            unmatched = (claim.owners | claim.references) - keys
+            misfit = (not words & stems(fact.measure)) + (bool(claim.direction) != fact.is_change)
+            # A short figure is near many facts. To name one that fits its words badly would mislead.
+            allowed = (claim.figure.digits > 2 or bool(_without(claim.owners & keys, *TIME))) + (
+                distance < 0.01
+            )
+            if misplaced or misfit + len(unmatched - fact.labels) <= allowed:
+                ranked.append((misfit + len(unmatched), distance, len(fact.key), len(ranked), fact))
         return min(ranked)[-1] if ranked else None
 
     def _reversed_movements(self) -> Iterator[Doubt]:
@@ -398,74 +479,140 @@ class _Check:
                 return None if a.how == "change" or a.unit != b.unit else claim
         return None
 
+    def _wrong_subject(self) -> Iterator[Doubt]:
+        """Find "South took 412", when the user asked about North and the answer never names it."""
+        subjects = _without(self.asked, *TIME)
+        first = min(self.right, key=lambda claim: claim.figure.start, default=None)
+        if len(subjects) != 1 or not first or subjects & self.data.names.labels_in(self.text, loosely=True):
+            return
+        name = _SUBJECT.search(first.lead_in)
+        if (
+            name
+            and not self.data.names.find(name[0])
+            and not stems(name[0]) & (stems(self.question) | self.data.nouns)
+        ):
+            offset = first.figure.start - len(first.lead_in)
+            yield _word_doubt(
+                name, offset, f"is not in the data, and the question is about {min(subjects).name}."
+            )
+
+    def _beaten_extremes(self) -> Iterator[Doubt]:
+        """Find "North was the lowest, at 3.1%", where the figure is right but a neighbour's is lower."""
+        for claim, fact in self.right.items():
+            lead_in = claim.lead_in
+            words = list(_EXTREME.finditer(lead_in))
+            if len(words) != 1 or MOVEMENT.search(lead_in) or _is_qualified(lead_in):
+                continue
+            word = words[0]
+            if not _THEN_AT.fullmatch(lead_in, word.end()):
+                continue
+            if fact.unit == PERCENT and _VAGUE.match(word[0]):
+                continue  # The best rate may be the lowest.
+            sign = 1 if word["up"] else -1
+            # A row may be compared along several axes. It need be the best along only one.
+            best = [max(rivals, key=lambda rival: sign * rival.value) for rivals in self._peers(fact, claim)]
+            if best and all(sign * rival.value > sign * fact.value for rival in best):
+                offset = claim.figure.start - len(lead_in)
+                yield _word_doubt(word, offset, f"does not fit the data, which gives {best[0]}.")
+
+    def _peers(self, fact: Fact, claim: Claim) -> Iterator[list[Fact]]:
+        """The same figure for the neighbours of `fact`, along each axis that the sentence names."""
+        named = self.data.names.labels_in(claim.sentence)
+        for axis, series in self.data.series:
+            self.steps_left -= len(series)
+            own = [each for each in series if each.measure == fact.measure and each.labels == fact.labels]
+            if not own or not named & own[0].key - _shared_key(series):
+                continue
+            if axis == "time" and len(named & self.asked) < len(self.asked):
+                continue
+            if not fact.base:
+                yield from [series] * (own[0].value == fact.value)
+            elif fact.base.labels == fact.labels and own[0].how != "mean":
+                peers = []
+                for each in series:
+                    for base in self.data.groups[each.key]:
+                        if (base.measure, base.how) == (fact.base.measure, each.how):
+                            peers += comparisons(each, base)
+                peers = [peer for peer in peers if (peer.how, peer.unit) == (fact.how, fact.unit)]
+                yield from [peers] * bool(peers)
+
     def _doubtful_words(self, sentence: str, offset: int) -> Iterator[Doubt]:
         """Claims without a figure: "those are all", "North rose" and "North was the highest"."""
         everything = _CLAIMS_ALL.search(sentence)
         if everything and self.data.cut_at:
             rest = sentence.replace(everything[0], "")
-            is_counted = any(figure.value > self.data.most_rows for figure in figures_in(rest)[:1])
+            counts = figures_in(sentence[everything.end() :])[:1]
+            is_counted = any(count.value > self.data.most_rows for count in counts)
             if not is_counted and not any(each.search(rest) for each in (_DENYING, _ADMITS_CUT, _SUPPOSING)):
                 yield _word_doubt(everything, offset, "is not so: the tool's result was cut short.")
-        if _QUALIFIED.search(sentence) or _DENYING.search(sentence) or self.steps_left < 0:
+        if _is_qualified(sentence) or _RATE.search(sentence) or self.steps_left < 0:
             return
         mentions = self.data.names.find(sentence)
         for clause, start in reading.clauses_in(sentence, mentions):
             extreme, moves = _EXTREME.search(clause), MOVEMENT.findall(clause)
             word = extreme or (None if figures_in(clause) else _MOVED.search(clause))
-            if word and len(moves) + bool(extreme) == 1 and PERCENT not in clause:
-                rivalries = self._rivalries(
-                    word, self.data.names.labels_in(clause), reading.labels_of(mentions)
-                )
-                # It is a doubt only if every column of the data speaks against it.
-                sign, against = 1 if word["up"] else -1, []
-                for own, rival in (pair for pair in rivalries if not moves or pair[0].value != pair[1].value):
-                    against.append(sign * own.value < sign * rival.value)
-                    shown = rival if extreme else comparisons(own, rival)[0]
-                if against and all(against):
-                    yield _word_doubt(word, offset + start, f"does not fit the data, which gives {shown}.")
+            if not word or len(moves) + bool(extreme) != 1 or PERCENT in clause:
+                continue
+            named, around = self.data.names.labels_in(clause), reading.labels_of(mentions)
+            pairs = list((self._with_the_best if extreme else self._with_the_earlier)(word, named, around))
+            sign = 1 if word["up"] else -1
+            # It is a doubt only if every column of the data speaks against it.
+            if pairs and all(sign * own.value < sign * rival.value for own, rival in pairs):
+                own, rival = pairs[-1]
+                shown = rival if extreme else comparisons(own, rival)[0]
+                yield _word_doubt(word, offset + start, f"does not fit the data, which gives {shown}.")
 
-    def _rivalries(self, word: re.Match[str], named: Labels, around: Labels) -> Iterator[tuple[Fact, Fact]]:
-        """Each fact that a clause may be about, with the one to beat: the best, or the one before."""
+    def _with_the_best(self, word: re.Match[str], named: Labels, around: Labels) -> Iterator[Pair]:
+        """Each fact that "North was the highest" may be about, and the highest of its neighbours."""
         noun = stems("".join(re.findall(r"^[ *]+(\w+)", word.string[word.end() :])))
-        # "Units peaked" speaks of one column. "Orders" may be their number or their size.
-        said = stems(word.string) & frozenset().union(*self.data.measures) - stems("orders total")
-        is_vague = re.fullmatch("(?i)strongest|weakest|best|worst|peaked", word[0])
-        for axis, series in reversed(self.data.series):
-            self.steps_left -= len(series)
-            fixed = series[0].key & series[-1].key
-            measure = stems(series[0].measure)
-            is_average = series[0].how in ("ratio", "mean") or _AVERAGE.search(series[0].measure)
-            if is_average:
-                is_meant = bool(_AVERAGE.search(word.string) or COUNT_WORDS.search(word.string))
-            else:
-                is_meant = (
-                    series[0].is_amount
-                    and not _AVERAGE.search(word.string)
-                    and bool(measure & said or not said)
-                )
-            if not is_meant or not fixed <= around | self.periods:
+        if not noun <= self.data.nouns:  # "The largest gap" is in no column.
+            return
+        for axis, series in self._series_meant(word.string, around):
+            if axis != "time" and _VAGUE.match(word[0]):  # A "weakest" region may be so by its trend.
                 continue
             rivals = [fact for fact in series if facts.fits(around, fact.labels, but_for=axis)]
-            own = [fact for fact in rivals if named & fact.key and facts.fits(named, fact.labels)]
-            own = [fact for fact in own if not _holds_others(fact, named)]
-            if word.re is _MOVED and axis == "time":
-                steps = [
-                    (fact, before)
-                    for before, fact in pairwise(series)
-                    if fact in own and self._is_named(fact.key, around)
-                ]
-                # With no period in the clause, it speaks of the latest that the text names, or of the whole.
-                yield from steps if dict(named).keys() & set(TIME) else steps[-1:]
-                yield from (
-                    [(series[-1], series[0])]
-                    if series[-1] in own and self._is_named(series[0].key, around)
-                    else []
-                )
-            # A "weakest" region may be so by its trend, and "the largest gap" is in no column.
-            elif word.re is _EXTREME and (axis == "time" or not is_vague) and noun <= self.data.nouns:
-                best = sorted(rivals, key=lambda fact: fact.value, reverse=bool(word["up"]))[:2]
-                if best and not (best[0].unit == COUNT and best[0].value == best[-1].value):
-                    yield from ((fact, best[0]) for fact in own if named & fact.key - fixed)
+            best = sorted(rivals, key=lambda fact: fact.value, reverse=bool(word["up"]))[:2]
+            for fact in rivals:
+                is_tie = fact.unit == COUNT and best[0].value == best[-1].value
+                if not is_tie and _is_subject(fact, named) and named & fact.key - _shared_key(series):
+                    yield fact, best[0]
+
+    def _with_the_earlier(self, word: re.Match[str], named: Labels, around: Labels) -> Iterator[Pair]:
+        """Each fact that "North rose" may be about, and the one that it moved from."""
+        for axis, series in self._series_meant(word.string, around):
+            if axis != "time":
+                continue
+            steps = [(fact, before) for before, fact in pairwise(series) if self._is_named(fact.key, around)]
+            # With no period in the clause, it speaks of the latest that the text names, or of the whole.
+            steps = steps if dict(named).keys() & set(TIME) else steps[-1:]
+            if self._is_named(series[0].key, around):
+                steps.append((series[-1], series[0]))
+            for fact, before in steps:
+                is_in_scope = facts.fits(around, fact.labels, but_for=axis)
+                if is_in_scope and _is_subject(fact, named) and fact.value != before.value:
+                    yield fact, before
+
+    def _series_meant(self, clause: str, around: Labels) -> Iterator[tuple[str, list[Fact]]]:
+        """The series that a clause may speak of. "Units" is one column, but "orders" may mean their size."""
+        said = stems(clause) & frozenset().union(*self.data.measures) - stems("orders total")
+        for axis, series in reversed(self.data.series):
+            self.steps_left -= len(series)
+            first = series[0]
+            if first.how in ("ratio", "mean") or _AVERAGE.search(first.measure):
+                is_meant = bool(_AVERAGE.search(clause) or COUNT_WORDS.search(clause))
+            else:
+                is_its_column = not said or bool(stems(first.measure) & said)
+                is_meant = first.is_amount and is_its_column and not _AVERAGE.search(clause)
+            if is_meant and _shared_key(series) <= around | self.periods:
+                yield axis, series
+
+
+def _shared_key(series: list[Fact]) -> Labels:
+    return series[0].key & series[-1].key
+
+
+def _is_subject(fact: Fact, named: Labels) -> bool:
+    return bool(named & fact.key) and facts.fits(named, fact.labels) and not _holds_others(fact, named)
 
 
 def _is_that_amount(claim: Claim, fact: Fact) -> bool:
@@ -475,18 +622,22 @@ def _is_that_amount(claim: Claim, fact: Fact) -> bool:
         return fact.unit == claim.unit or bool(claim.heading and not claim.unit and figure.value % 1)
     if fact.how in ("ratio", "mean") and figure.value in range(100) and not figure.hedge:
         return bool(_AVERAGE.search(claim.sentence))
-    is_level = fact.how in ("", "total") and not fact.is_change and not MOVEMENT.search(fact.measure)
-    if (
-        is_level
-        and claim.direction
-        and re.search(r"(?i)(?:gain|crease|rise|drop|fall|decline) of \W*$", claim.before)
-    ):
+    if claim.is_comparison and fact.how in ("mean", "ratio"):
         return False
+    if fact.how == "change" and 12 < figure.value < 100 and not claim.direction and claim.heading is None:
+        return bool(_DIFFERENCE.search(claim.sentence) or MOVEMENT.search(claim.sentence))
     if not claim.unit and COUNT_WORDS.match(claim.after.lstrip(" *")):
+        said, counted = _things_in(claim.after.split()[0]), _things_in(fact.measure)
+        if said and counted and not said & counted:
+            return False
         return fact.unit == COUNT or not (
             fact.unit or (fact.value > 10_000 and AMOUNT_WORDS.search(fact.measure))
         )
     return fact.unit in ("", claim.unit) or not claim.unit or fact.how == "ratio"
+
+
+def _things_in(text: str) -> set[str]:
+    return {thing for thing, words in _THINGS.items() if words.search(text)}
 
 
 def _is_that_percentage(claim: Claim, fact: Fact) -> bool:
@@ -506,7 +657,8 @@ def _is_that_percentage(claim: Claim, fact: Fact) -> bool:
     ):
         return False
     if "÷" in fact.measure:
-        return bool(COUNT_WORDS.search(claim.sentence) or _AVERAGE.search(claim.sentence))
+        is_about_totals = AMOUNT_WORDS.search(claim.sentence) and not COUNT_WORDS.search(claim.sentence)
+        return not is_about_totals or bool(_AVERAGE.search(claim.sentence))
     # In "revenue reached 5 billion, 2% ahead of last year", the second clause has no subject of its own.
     words = claim.clause if len(claim.before.split()) > 1 else claim.sentence
     kind = facts.unit_of(fact.measure)
@@ -521,15 +673,16 @@ def _has_labels(claim: Claim, fact: Fact) -> bool:
     is_movement = claim.direction and not claim.is_comparison and fact.base and fact.time_order(fact.base)
     if not facts.fits(claim.owners, fact.labels if is_movement or fact.how == "share" else both):
         return False
-    has_moved = claim.direction and not claim.is_comparison and claim.figure.text[0].isdigit()
-    rivals = dict(fact.base.key - fact.labels).keys() - TIME if fact.base else set()
-    if has_moved and rivals and not claim.references:
-        return False  # To rise is to differ from oneself, and not from a neighbour.
     is_summary = fact.how in ("total", "mean", "count") or claim.heading or claim.direction
-    if is_summary and not _WHOLE.search(claim.clause) and not _AVERAGE.search(claim.clause):
+    is_whole = _WHOLE.search(claim.clause) or claim.before.endswith("of ")
+    if is_summary and not is_whole and not _AVERAGE.search(claim.clause):
         # A figure of several together is not that of the one that stands beside it.
         is_beside = any(owner.name in claim.clause for owner in claim.owners if owner.dimension not in TIME)
         if is_beside and _holds_others(fact, claim.owners):
+            return False
+    if fact.base and fact.how == "share":  # A share "of April's fees" is not one of all months' fees.
+        others = fact.base.labels - claim.references
+        if fact.base.key < fact.key and dict(others).keys() & dict(claim.references & fact.key).keys():
             return False
     return not fact.base or fact.base.measure != fact.measure or facts.fits(claim.references, both)
 
@@ -548,10 +701,19 @@ def _has_direction(claim: Claim, fact: Fact) -> bool:
     only_base, only_own = fact.base.labels - fact.labels, fact.labels - fact.base.labels
     if claim.references & only_base and not claim.references & only_own:
         return agrees
-    if not claim.is_comparison and fact.time_order(fact.base):
+    is_ordered_by_text = claim.is_comparison and (claim.owners or claim.references)
+    if fact.time_order(fact.base) and not is_ordered_by_text:
         return agrees and fact.time_order(fact.base) > 0
     is_reversed = claim.references & only_own or (claim.owners & only_base and not claim.owners & only_own)
     return agrees and not (is_reversed and not claim.references & only_base)
+
+
+def _without(labels: Labels, *dimensions: str) -> Labels:
+    return frozenset(label for label in labels if label.dimension not in dimensions)
+
+
+def _is_qualified(text: str) -> bool:
+    return bool(_QUALIFIED.search(text) or _DENYING.search(text))
 
 
 def _earlier(fact: Fact, series: list[Fact]) -> list[Fact]:

@@ -31,7 +31,9 @@ AMOUNT_WORDS = wording(
     r"value, worth, revenue, price, amount, sales, spen[dt], cost, av(?:era)?g\w*, per, doanh thu"
 )
 _UNIT_WORDS = {"pct", "percent", *reading.CURRENCIES}
-_NOUNS = "market seller sales revenue average with at in"
+_NOUNS = (
+    "market seller sales revenue average with at in on for of was is by với là về trong month quarter year"
+)
 _PERCENT_WORDS = wording("pct, percent, percentage, share, rate, ratio, margin")
 _CHANGE_WORDS = wording("change, chg, growth, diff, difference, delta, mom, yoy, qoq")
 EARLIER_WORDS = wording("prev, previous, prior, last, old, before")
@@ -59,10 +61,9 @@ class Fact(NamedTuple):
     unit: str = ""  # "%", "times", "count", a currency, or "" if the column's name does not say.
     key: Labels = frozenset()  # The labels that set it apart from its neighbours.
     labels: Labels = frozenset()  # The labels of all the rows behind it.
-    how: str = (
-        ""  # Such as "total", "mean", "share" or "change"; "" for a cell, "text" for a number in prose.
-    )
+    how: str = ""  # Such as "total", "mean", "share" or "change". "" is a cell, "text" a number in prose.
     base: "Fact | None" = None  # What a share is of, or a change is from.
+    members: "tuple[Fact, ...]" = ()  # What was added up, if it was only some of the rows.
 
     def __abs__(self) -> float:
         return abs(self.value)
@@ -80,6 +81,10 @@ class Fact(NamedTuple):
         """Whether it makes sense to compare the two. Where the units are unknown, their sizes must tell."""
         units = {self.unit, other.unit}
         is_same_unit = len(units) == 1 or ("" in units and PERCENT not in units)
+        if COUNT in units and any(
+            each.unit != COUNT and AMOUNT_WORDS.search(each.measure) for each in (self, other)
+        ):
+            return False
         return is_same_unit and abs(self.value) / 10_000 < abs(other.value) < abs(self.value) * 10_000
 
     def time_order(self, other: "Fact") -> int:
@@ -91,24 +96,24 @@ class Fact(NamedTuple):
         return by_name
 
     def __str__(self) -> str:
+        """Its value and what it is, such as "+4.2% (change of fees, Oslo, May 2031 against Apr 2031)"."""
         sign = "+" if self.how == "change" else ""
         places = 1 if self.unit == PERCENT else 0 if abs(self.value) >= 1000 or self.value % 1 == 0 else 2
-        measure = " ".join(word for word in self.measure.split() if word not in _UNIT_WORDS)
-        base = (
-            self.base._replace(key=self.base.key - self.key).subject
-            if self.base and self.how != "share"
-            else ""
-        )
-        against = f"against {base}" if base and base not in self.subject else ""
-        how = (
-            f"{self.how} of"
-            if self.how not in ("", "text", "ratio") and not measure.startswith(self.how)
-            else ""
-        )
-        about = ", ".join(filter(None, [f"{how} {measure}".strip(), f"{self.subject} {against}".strip()]))
-        return f"{self.value:{sign},.{places}f}{PERCENT * (self.unit == PERCENT)} ({about})".removesuffix(
-            " ()"
-        )
+        value = f"{self.value:{sign},.{places}f}{PERCENT * (self.unit == PERCENT)}"
+        what, subject = self.column, self.subject
+        if self.how not in ("", "text", "ratio") and not what.startswith(self.how):
+            what = f"{self.how} of {what}"
+        if self.base and self.base.measure != self.measure:
+            what += f" against {self.base.column}"
+        elif self.base and self.how != "share":
+            base = self.base._replace(key=self.base.key - self.key).subject
+            subject += f" against {base}" if base not in subject else ""
+        about = ", ".join(part.strip() for part in (what, subject) if part)
+        return f"{value} ({about})" if about else value
+
+    @property
+    def column(self) -> str:
+        return " ".join(word for word in self.measure.split() if word not in _UNIT_WORDS)
 
     @property
     def subject(self) -> str:
@@ -118,6 +123,9 @@ class Fact(NamedTuple):
         if "month" in time:
             period = [str(time.get("day", "")), MONTHS[time["month"] - 1]]
         names = sorted(label.name for label in self.key if label.dimension not in TIME)[:3]
+        if self.members:
+            members = [each._replace(key=each.key - self.key).subject.split(",")[0] for each in self.members]
+            names.insert(0, " + ".join(members[:4]) + " + …" * (len(members) > 4))
         return ", ".join(filter(None, [*names, " ".join([*period, str(time.get("year", ""))]).strip()]))
 
 
@@ -204,8 +212,6 @@ class Facts:
             labels, values = dict(period) | dict(_period_of(record)), {}
             for column in filter(readers.__contains__, record):
                 (name, dimension), cell = readers[column], record[column]
-                if cell is True and name != "truncated":
-                    cell = name
                 if isinstance(cell, str) and not _period_of({name: cell}):
                     self.cells += [fact for fact in _numbers_in(cell) if abs(fact.value) not in echoes]
                     if name and 0 < len(cell) <= MAX_LABEL_CHARACTERS and not cell.endswith("."):
@@ -296,7 +302,7 @@ def combined(facts: list[Fact], how: str = "total") -> Fact:
     value = sum(fact.value for fact in facts) / (len(facts) if how == "mean" else 1)
     key = frozenset.intersection(*(fact.key for fact in facts))
     labels = frozenset().union(*(fact.labels for fact in facts))
-    return Fact(value, facts[0].measure, facts[0].unit, key, labels, how)
+    return Fact(value, facts[0].measure, facts[0].unit, key, labels, how, members=tuple(facts))
 
 
 def comparisons(fact: Fact, base: Fact, with_share: bool = True) -> list[Fact]:
@@ -306,7 +312,7 @@ def comparisons(fact: Fact, base: Fact, with_share: bool = True) -> list[Fact]:
         ratio = fact.value / base.value
         results += [("change", PERCENT, 100 * ratio - 100), ("multiple", "times", ratio)]
         results += [("share", PERCENT, 100 * ratio)] if with_share else []
-    return [Fact(value, fact.measure, unit, fact.key, fact.labels, how, base) for how, unit, value in results]
+    return [fact._replace(value=value, unit=unit, how=how, base=base) for how, unit, value in results]
 
 
 def shared_period(periods: Iterable[Labels]) -> tuple[Label, ...]:

@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import combinations, pairwise
 from typing import NamedTuple
 
@@ -78,6 +79,22 @@ _FIGURE = rf"""
     )
 """
 _TOKEN = re.compile(f"{_NOT_A_FIGURE}|{_FIGURE}", re.VERBOSE | re.IGNORECASE | re.MULTILINE)
+# Percentages in words. They are looser than digits: "a third" serves from 29% to 37%.
+_IN_WORDS = {
+    "a fifth": (20, 6),
+    "a quarter": (25, 7),
+    "a third": (33, 8),
+    "half": (50, 12),
+    "two thirds": (67, 10),
+    "three quarters": (75, 10),
+    "halved": (50, 14),
+    "doubled": (100, 50),
+    "tripled": (200, 70),
+}
+_WORDED_FIGURE = re.compile(
+    r"(?<!first )(?<!second )(?<!than )(?<!over )(?<!under )(?<!the )(?<![\w-])"
+    rf"(?:{'|'.join(_IN_WORDS)})(?:(?<=ed)\b|(?=\** of (?!(?:the year|a|{_YEAR}[.,:])\W)))"
+)
 _SPELLINGS = [
     re.compile(r"(\d*|[1-9]\d{0,2}(?:,\d{3})+)(?:\.(\d+))?"),  # 1,250,000.5
     re.compile(r"(\d{1,4}|[1-9]\d{0,2}(?:\.\d{3})+)(?:,(\d{1,3}))?"),  # 1.250.000,5
@@ -122,6 +139,7 @@ _THEN_MOVED = re.compile(
     r"(?! (?:from |by |about )?\W*(?!20\d\d\b)\d)",
     re.IGNORECASE,
 )
+_AHEAD_BY = wording(f"(?P<more>{_MORE}), (?P<less>{_LESS})", r" by [ *]*(?:about )?$")
 _REFERENCE = wording(
     f"{_VERSUS}, above, below, over, behind, ahead of, on, from, since, after, unlike, of, excluding",
     r"(?: in| the| that of)?[ *]+$",
@@ -191,6 +209,10 @@ class Figure:
     def has_scale(self) -> bool:
         return self.percent or self.scale > 0
 
+    @property
+    def is_in_words(self) -> bool:
+        return self.text in _IN_WORDS
+
     def matches(self, value: float) -> bool:
         """Whether `value` rounds to this figure. The sign counts."""
         return any(low <= value <= high for low, high in map(Reading.bounds, self.readings))
@@ -204,6 +226,8 @@ class Figure:
 
     def ranges(self) -> list[tuple[float, float]]:
         """The sizes that it may stand for. Final zeros may come of rounding: 1,250,000 or "about 300"."""
+        if self.is_in_words:
+            return [self.readings[0].bounds()]
         ranges = []
         for value, unit in self.readings:
             digits = f"{abs(value) / unit:.0f}"
@@ -212,15 +236,17 @@ class Figure:
             if self.hedge and step > 1:  # "About 3 billion" is not 2.5 billion.
                 step = min(step, abs(value) * 0.3) or step
             low, high = Reading(abs(value), step).bounds()
-            ranges.append(
-                (low - step / 2 * (self.hedge == "under"), high + step / 2 * (self.hedge == "over"))
-            )
+            if self.hedge == "over":
+                low, high = abs(value) - unit / 2 * (step == unit), high + step / 2
+            elif self.hedge == "under":
+                low, high = low - step / 2, abs(value) + unit / 2 * (step == unit)
+            ranges.append((low, high))
         return ranges
 
     @property
     def digits(self) -> int:
         """How many of its digits tell something: 3 for 1,250,000."""
-        low, high = self.ranges()[0]
+        low, high = replace(self, hedge=self.hedge and "about").ranges()[0]
         return len(f"{high / (high - low):.0f}")
 
 
@@ -252,6 +278,7 @@ class Claim:
     before: str  # Its clause, up to the figure. In a table, also the headings of its row and column.
     after: str
     sentence: str
+    lead_in: str  # Its sentence, up to the figure.
     line: int = 0
     heading: str | None = None  # Its column's, in a table.
     nearby: Labels = frozenset()  # All that its paragraph names.
@@ -309,6 +336,7 @@ def currencies_in(text: str) -> list[str]:
     return [CURRENCIES.get(word.lower(), "") for word in _CURRENCY_WORD.findall(text)]
 
 
+@lru_cache(maxsize=4096)
 def stem(word: str) -> str:
     """Drop case, accents and endings, so that "Cancellations" meets "cancelled"."""
     letters = unicodedata.normalize("NFKD", word.lower().replace("đ", "d"))
@@ -491,6 +519,9 @@ def _sentence_claims(sentence: Piece, names: Names) -> Iterator[Claim]:
     """A figure belongs to the labels next to it in its clause or, with none, to those that lead up to it."""
     text = sentence.text
     figures = quantities_in(text)
+    for word in _WORDED_FIGURE.finditer(text):
+        figures.append(Figure(word[0], (Reading(*_IN_WORDS[word[0]]),), percent=True, start=word.start()))
+    figures.sort(key=lambda figure: figure.start)
     mentions = names.find(text) if figures else []
     clauses = clauses_in(text, mentions)
     for index, figure in enumerate(figures):
@@ -501,8 +532,6 @@ def _sentence_claims(sentence: Piece, names: Names) -> Iterator[Claim]:
         before, after = text[start : figure.start], text[figure.end : end]
         following = [each for each in mentions if figure.end <= each.start < min(end, figure.end + 40)]
         owners, references = _split_references(text, following)
-        if re.match(r"(?:[ *)]|\w+ )*?(?:than|above|below|behind|ahead of)\b", after[:30]):
-            owners, references = frozenset(), owners | references
         lead_up = start if _CONTRAST.search(before) else 0
         leading = _leading(
             text, figure, earlier, [each for each in mentions if each.start >= lead_up], owners
@@ -519,6 +548,7 @@ def _sentence_claims(sentence: Piece, names: Names) -> Iterator[Claim]:
             before,
             after,
             text,
+            text[: figure.start],
         )
 
 
@@ -566,9 +596,11 @@ def _unit(figure: Figure, before: str, after: str) -> str:
 
 def _direction(figure: Figure, before: str, after: str) -> tuple[int, bool]:
     """Which way the figure points, and whether that is a comparison and not a movement in time."""
-    if figure.text[0] in "+▲↑" or figure.value < 0:
-        return (-1 if figure.value < 0 else 1), False
-    word = _THEN_MOVED.match(after)
+    if figure.value < 0 or figure.text == "halved":
+        return -1, False
+    if figure.text.startswith(("+", "▲", "↑", "doubled", "tripled")):
+        return 1, False
+    word = _THEN_MOVED.match(after) or _AHEAD_BY.search(before)
     if word and (word["more"] or word["less"]):
         return (1 if word["more"] else -1), True
     word = _MOVED_BY.search(before[-60:]) or word

@@ -125,6 +125,19 @@ def doubts(answer, question="", result=SHIPS, query="SELECT * FROM calls"):
         ("Bergen took €240,120 in May.", "€", "$", "is given in USD, but the data is in EUR"),
         ("Oslo had the highest fees in April.", "Oslo", "Bergen", "“highest” does not fit"),
         ("Fees at Oslo peaked in April.", "April", "May", "“peaked” does not fit"),
+        ("Bergen had the lowest fees per ship, at 4,521.", "lowest", "highest", "“highest” does not fit"),
+        ("Bergen's share in May was 40.6%.", "40.6%", "53%", "“53%” is something else"),
+        ("Bergen had a third of April's fees.", "a third", "half", "“half” does not match"),
+        ("Bergen's fees rose.", "rose", "doubled", "“doubled” does not match"),
+        ("In May, Oslo was ahead by 111,780.", "ahead", "behind", "“111,780” points the wrong way"),
+        (
+            "May was quieter, with fees of 592,020. There were 6 fewer ships than in April.",
+            "fewer",
+            "more",
+            "“6” points",
+        ),
+        ("We should add a berth because Oslo had 61 ships in May.", "61", "67", "“67” does not match"),
+        ("Each port moved by more than 14% in May.", "14%", "34%", "“34%”"),
         ("Tháng 5, Bergen tăng 21,0% lên 240.120 euro.", "tăng", "giảm", "“21,0%” points the wrong way"),
     ],
 )
@@ -149,10 +162,37 @@ def test_the_users_guess_may_be_quoted_and_not_confirmed(result):
     assert doubts("I cannot confirm 900,000.", question, result) == ""
 
 
+def test_a_bound_that_the_user_guessed_is_confirmed_only_if_it_holds():
+    assert doubts("Yes, we had over 200 ships.", "Did we have over 200 ships?") == ""
+    assert "“300”" in doubts("Yes, we had over 300 ships.", "Did we have over 300 ships?")
+
+
+def test_a_count_of_one_thing_is_not_a_count_of_another():
+    result = [{"product": "Rope", "units": 242}, {"product": "Sail", "units": 131}]
+    assert doubts("Rope sold 242 units.", result=result) == ""
+    assert "242 (units, Rope)" in doubts("Rope had 242 orders.", result=result)
+
+
+def test_the_rows_of_one_port_are_not_those_of_a_port_that_was_never_fetched():
+    question, result = "How did Oslo do?", [{"port": "Oslo", "fees": 412_300}]
+    assert (
+        doubts("It took 412,300.", question, result) == doubts("Oslo took 412,300.", question, result) == ""
+    )
+    assert "“Narvik” is not in the data" in doubts("Narvik took 412,300.", question, result)
+
+
+def test_a_caveat_says_which_rows_it_added_up():
+    result = [
+        {"port": port, "fees": fees} for port, fees in [("Oslo", 412_300), ("Alta", 98_450), ("Bodo", 7_100)]
+    ]
+    assert "510,750 (total of fees, Alta + Oslo)" in doubts("Oslo and Alta took 510,570.", result=result)
+
+
 def test_a_result_that_was_cut_short_is_not_all_and_has_no_total():
     cut = SHIPS | {"truncated": True}
     assert doubts("Those are all the calls.") == doubts("These are not all the calls.", result=cut) == ""
     assert "cut short" in doubts("Those are all the calls.", result=cut)
+    assert "cut short" in doubts("The search returned every one of them.", result=cut)
     assert "“4” is only the number of rows" in doubts("There are 4 calls.", result=cut)
     assert "“234”" in doubts("In total 234 ships called.", result=cut)
     assert doubts("The first rows, before the list was cut, hold 234 ships.", result=cut) == ""
