@@ -65,8 +65,9 @@ _CLAIMS_ALL = wording(
 )
 _MOVED = wording("(?P<up>rose, grew, increased, climbed, jumped), fell, dropped, decreased, declined")
 _EXTREME = wording(
-    "(?P<up>highest, largest, biggest, strongest, best, peaked, led(?! to| by), leads, cao nhất, dẫn đầu), "
-    "lowest, smallest, weakest, worst, fewest, cheapest, thấp nhất"
+    "(?P<up>highest, largest, biggest, strongest, best, peaked, led(?! to| by), leads, cao nhất, dẫn đầu, "
+    r"(?<=our )top, (?<=the )most(?= \w+[^u]s\b| revenue| expensive), most often, nhiều nhất), "
+    "lowest, smallest, weakest, worst, fewest, cheapest, least often, thấp nhất"
 )
 _QUALIFIED = wording(
     rf"second, third, next, {', '.join(COUNTING)}, other, among, after, since, until, except, apart, "
@@ -213,7 +214,7 @@ class _Check:
                 is_stray = fact.unit == PERCENT and fact.is_change and is_unnamed
                 is_cell = fact.how in ("", "text") and not is_stray
                 if factor == 1 and (is_cell or is_loose or self._is_named(fact.key, claim.nearby)):
-                    yield fact
+                    yield self.data.with_its_rows(fact)
                 elif factor == 100 and is_cell and fact.unit in ("", PERCENT) and abs(fact) < 1:
                     yield fact._replace(value=fact.value * 100, unit=PERCENT)
 
@@ -364,7 +365,11 @@ class _Check:
         ):
             return True
         is_asserted = claim.direction or _ASSERTING.search(claim.lead_in)
-        is_stated = is_confirmed or is_asserted or (claim.unit and not self.data.measures)
+        is_listed = claim.heading is not None or claim.lead_in.rstrip(" *").endswith((":", "="))
+        is_long = abs(claim.figure.value) >= 1000  # A short one may be the quantity that they asked for.
+        has_no_rows = not self.data.measures
+        is_stated = is_confirmed or is_asserted or (is_listed and (is_long or has_no_rows))
+        is_stated = is_stated or (has_no_rows and (is_long or claim.unit))
         return not is_stated or bool(_DENYING.search(sentence) or _SUPPOSING.search(sentence))
 
     def _states_no_data(self, claim: Claim) -> bool:
@@ -434,13 +439,11 @@ class _Check:
                 if misplaced
                 else distance < 0.2
             )
-            if misplaced and fact.how not in ("", "total"):
+            if misplaced and (fact.how not in ("", "total") or fact.value == misplaced.value):
                 continue
             if not is_near or not fact.measure or facts.EARLIER_WORDS.search(fact.measure):
                 continue
-            if (fact.how == "mean" or "÷" in fact.measure) and not is_about_averages:
-                continue
-            if fact.how == "mean" and "÷" in fact.measure:
+            if "÷" in fact.measure and (fact.how == "mean" or not is_about_averages):
                 continue
             if not self._is_named(fact.key, claim.nearby) or self._fault(claim, fact):
                 continue
@@ -475,7 +478,8 @@ class _Check:
             return later[0]
         for claim in reversed(earlier):
             a, b = self.right[claim], self.right[old]
-            if claim.sentence == old.sentence and a.measure == b.measure != "" and not claim.direction:
+            is_same_measure = a.measure == b.measure != "" or facts.EARLIER_WORDS.search(b.measure)
+            if claim.sentence == old.sentence and is_same_measure and not claim.direction:
                 return None if a.how == "change" or a.unit != b.unit else claim
         return None
 
@@ -500,8 +504,8 @@ class _Check:
         """Find "North was the lowest, at 3.1%", where the figure is right but a neighbour's is lower."""
         for claim, fact in self.right.items():
             lead_in = claim.lead_in
-            words = list(_EXTREME.finditer(lead_in))
-            if len(words) != 1 or MOVEMENT.search(lead_in) or _is_qualified(lead_in):
+            words, moved = list(_EXTREME.finditer(lead_in)), MOVEMENT.search(lead_in)
+            if len(words) != 1 or bool(moved) != fact.is_change or _is_qualified(lead_in):
                 continue
             word = words[0]
             if not _THEN_AT.fullmatch(lead_in, word.end()):
@@ -509,6 +513,8 @@ class _Check:
             if fact.unit == PERCENT and _VAGUE.match(word[0]):
                 continue  # The best rate may be the lowest.
             sign = 1 if word["up"] else -1
+            if moved and not moved["up"]:
+                sign = -sign  # The biggest drop is the lowest change.
             # A row may be compared along several axes. It need be the best along only one.
             best = [max(rivals, key=lambda rival: sign * rival.value) for rivals in self._peers(fact, claim)]
             if best and all(sign * rival.value > sign * fact.value for rival in best):
@@ -518,6 +524,17 @@ class _Check:
     def _peers(self, fact: Fact, claim: Claim) -> Iterator[list[Fact]]:
         """The same figure for the neighbours of `fact`, along each axis that the sentence names."""
         named = self.data.names.labels_in(claim.sentence)
+        if fact.is_change and not fact.how:  # A tool's own changes are in no series.
+            period = fact.key - _without(fact.key, *TIME)
+            column = [
+                cell
+                for cell in self.data.cells
+                if cell.measure == fact.measure and dict(cell.key).keys() == dict(fact.key).keys()
+            ]
+            peers = [cell for cell in column if period <= cell.key]
+            if peers and named & fact.key - period:
+                yield peers
+            return
         for axis, series in self.data.series:
             self.steps_left -= len(series)
             own = [each for each in series if each.measure == fact.measure and each.labels == fact.labels]
@@ -525,16 +542,17 @@ class _Check:
                 continue
             if axis == "time" and len(named & self.asked) < len(self.asked):
                 continue
-            if not fact.base:
-                yield from [series] * (own[0].value == fact.value)
-            elif fact.base.labels == fact.labels and own[0].how != "mean":
+            if not fact.base and own[0].value == fact.value:
+                yield series
+            elif fact.base and fact.base.labels == fact.labels:
                 peers = []
                 for each in series:
                     for base in self.data.groups[each.key]:
                         if (base.measure, base.how) == (fact.base.measure, each.how):
                             peers += comparisons(each, base)
                 peers = [peer for peer in peers if (peer.how, peer.unit) == (fact.how, fact.unit)]
-                yield from [peers] * bool(peers)
+                if peers:
+                    yield peers
 
     def _doubtful_words(self, sentence: str, offset: int) -> Iterator[Doubt]:
         """Claims without a figure: "those are all", "North rose" and "North was the highest"."""
@@ -620,8 +638,13 @@ def _is_that_amount(claim: Claim, fact: Fact) -> bool:
     figure = claim.figure
     if fact.unit in (PERCENT, "times"):
         return fact.unit == claim.unit or bool(claim.heading and not claim.unit and figure.value % 1)
-    if fact.how in ("ratio", "mean") and figure.value in range(100) and not figure.hedge:
-        return bool(_AVERAGE.search(claim.sentence))
+    is_chancy = fact.how == "mean" or (fact.how == "ratio" and figure.value in range(100))
+    if (
+        is_chancy
+        and not figure.hedge
+        and not (_AVERAGE.search(claim.sentence) or _PER_PERIOD.search(claim.sentence))
+    ):
+        return False
     if claim.is_comparison and fact.how in ("mean", "ratio"):
         return False
     if fact.how == "change" and 12 < figure.value < 100 and not claim.direction and claim.heading is None:

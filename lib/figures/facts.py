@@ -168,8 +168,19 @@ class Facts:
             merged = {(row.labels, *row.values.values()): row for rows in same for row in rows}
             for rows in [list(merged.values()), *same[:MAX_TABLES_APART]] if len(same) > 1 else same:
                 self._group(rows)
+        # A tool's own total names no rows. It stands for those that add up to it.
+        totals = (fact for group in self.groups.values() for fact in group if fact.how == "total")
+        self._wholes = {fact.value: fact for fact in totals if _is_only_dated(fact.key) and fact.value > 100}
         self.measures = {stems(name) for name in {fact.measure for fact in self.cells} if name}
         self.nouns |= stems(" ".join({fact.measure for fact in self.groups[frozenset()]}))
+
+    def with_its_rows(self, fact: Fact) -> Fact:
+        """A cell such as `total_fees`, with the labels of the rows that it adds up."""
+        whole = self._wholes.get(fact.value)
+        if not whole or fact.how not in ("", "total") or not _is_only_dated(fact.labels):
+            return fact
+        names = frozenset(label for label in whole.labels if label.dimension not in TIME)
+        return fact._replace(measure=whole.measure, labels=fact.labels | names, how="total")
 
     def _read(self, sources: list[Source]) -> Iterator[tuple[list[Row], bool]]:
         """Give each table, and whether it was cut short. Newest first, so a limit drops the oldest."""
@@ -280,6 +291,10 @@ class Facts:
 
 def axis_of(label: Label) -> str:
     return "time" if label.dimension in TIME else label.dimension
+
+
+def _is_only_dated(labels: Labels) -> bool:
+    return all(label.dimension in TIME for label in labels)
 
 
 def fits(named: Labels, labels: Labels, but_for: str = "") -> bool:

@@ -120,10 +120,10 @@ _SENTENCE = re.compile(
 _CELL = re.compile(r"(?:^\s*\|)?+([^|]*)\|?")
 
 _UP = (
-    r"rose|ris(?:e|es|en|ing)|gr[eo]w(?:s|n|th|ing)?|(?:increas|gain|climb|jump|surg)\w*|tăng"
+    r"rose|ris(?:e|es|en|ing)|gr[eo]w(?:s|n|th|ing)?|(?:increas|gain|climb|jump|surg|improv|recover|rebound)\w*|tăng"
     r"|(?<!ma[dk]e )(?<!makes )(?<!making )up"
 )
-_DOWN = r"fell|(?:fall|drop|declin|decreas|dip|slip|plung)\w*|shr[aiu]nk|down|lost|giảm"
+_DOWN = r"fell|(?:fall|drop|declin|decreas|dip|slip|slid|slump|plung|tumbl)\w*|shr[aiu]nk|down|lost|giảm"
 _MORE = "more|higher|above|ahead|larger|bigger|greater|better"
 _LESS = "less|lower|below|behind|smaller|fewer|cheaper|worse"
 _VERSUS = r"than, vs\.?, versus, against, compared (?:with|to), so với(?: mức)?"

@@ -138,6 +138,7 @@ def doubts(answer, question="", result=SHIPS, query="SELECT * FROM calls"):
         ),
         ("We should add a berth because Oslo had 61 ships in May.", "61", "67", "“67” does not match"),
         ("Each port moved by more than 14% in May.", "14%", "34%", "“34%”"),
+        ("Oslo averaged 382,100.", "averaged", "took", "“382,100” does not match"),
         ("Tháng 5, Bergen tăng 21,0% lên 240.120 euro.", "tăng", "giảm", "“21,0%” points the wrong way"),
     ],
 )
@@ -159,6 +160,9 @@ def test_a_constant_that_the_model_put_into_a_query_is_no_source(query):
 def test_the_users_guess_may_be_quoted_and_not_confirmed(result):
     question = "Were the fees 900,000?"
     assert "“900,000”" in doubts("Yes, the fees were 900,000.", question, result)
+    assert "“900,000”" in doubts("| Port | Fees |\n|---|---|\n| Oslo | 900,000 |", question, result)
+    assert "“900,000”" in doubts("- **Fees:** 900,000", question, result)
+    assert doubts("| Port | Target |\n|---|---|\n| Oslo | 900,000 |", question, result) == ""
     assert doubts("I cannot confirm 900,000.", question, result) == ""
 
 
@@ -179,6 +183,14 @@ def test_the_rows_of_one_port_are_not_those_of_a_port_that_was_never_fetched():
         doubts("It took 412,300.", question, result) == doubts("Oslo took 412,300.", question, result) == ""
     )
     assert "“Narvik” is not in the data" in doubts("Narvik took 412,300.", question, result)
+
+
+def test_a_tools_own_total_and_changes_belong_to_their_rows():
+    rows = [["Oslo", 412_300, -4.2], ["Bergen", 198_450, -9.7]]
+    result = {"total_fees": 610_750, "columns": ["port", "fees", "change_percent"], "rows": rows}
+    assert doubts("We took 610,750. Bergen had the biggest drop, at 9.7%.", result=result) == ""
+    assert "fits is 412,300" in doubts("Oslo took 610,750.", result=result)
+    assert "“biggest” does not fit" in doubts("Oslo had the biggest drop, at 4.2%.", result=result)
 
 
 def test_a_caveat_says_which_rows_it_added_up():
