@@ -368,8 +368,8 @@ class _Check:
         is_listed = claim.heading is not None or claim.lead_in.rstrip(" *").endswith((":", "="))
         is_long = abs(claim.figure.value) >= 1000  # A short one may be the quantity that they asked for.
         has_no_rows = not self.data.measures
-        is_stated = is_confirmed or is_asserted or (is_listed and (is_long or has_no_rows))
-        is_stated = is_stated or (has_no_rows and (is_long or claim.unit))
+        is_bare = has_no_rows and (is_listed or is_long or claim.unit)
+        is_stated = is_confirmed or is_asserted or (is_listed and is_long) or is_bare
         return not is_stated or bool(_DENYING.search(sentence) or _SUPPOSING.search(sentence))
 
     def _states_no_data(self, claim: Claim) -> bool:
@@ -508,7 +508,7 @@ class _Check:
             if len(words) != 1 or bool(moved) != fact.is_change or _is_qualified(lead_in):
                 continue
             word = words[0]
-            if not _THEN_AT.fullmatch(lead_in, word.end()):
+            if not _THEN_AT.fullmatch(lead_in, word.end()) or self.steps_left < 0:
                 continue
             if fact.unit == PERCENT and _VAGUE.match(word[0]):
                 continue  # The best rate may be the lowest.
@@ -525,6 +525,7 @@ class _Check:
         """The same figure for the neighbours of `fact`, along each axis that the sentence names."""
         named = self.data.names.labels_in(claim.sentence)
         if fact.is_change and not fact.how:  # A tool's own changes are in no series.
+            self.steps_left -= len(self.data.cells)
             period = fact.key - _without(fact.key, *TIME)
             column = [
                 cell
