@@ -394,14 +394,17 @@ def _tables_in(data: Any, period: Iterable[Label], depth: int = 0) -> Iterator[t
                         yield from _tables_in(cell, _period_of(record) or period, depth + 1)
 
 
-def _numbers_in(text: str) -> Iterator[Fact]:
+@lru_cache(maxsize=32)  # The same system prompt stands behind every answer.
+def _numbers_in(text: str) -> tuple[Fact, ...]:
     """The figures of a text, such as a script's report, without their labels."""
     figures = [(figure, figure.percent) for figure in reading.quantities_in(text)]
     if figures and "|" in text:  # In a table, a heading may give the scale or the percent sign.
         claims = reading.claims_in(reading.lines_in(text[:MAX_TABLE_CHARACTERS]), Names([]))
         figures += [(claim.figure, claim.unit == PERCENT) for claim in claims if claim.heading]
+    facts: list[Fact] = []
     for figure, is_percent in figures:
-        yield from (Fact(value, unit=PERCENT * is_percent, how="text") for value, _ in figure.readings)
+        facts += [Fact(value, unit=PERCENT * is_percent, how="text") for value, _ in figure.readings]
+    return tuple(facts)
 
 
 def _period_of(record: Record) -> tuple[Label, ...]:

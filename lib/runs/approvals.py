@@ -86,6 +86,18 @@ def pending_calls(pauses: Iterable[Interrupt]) -> list[PendingCall]:
     return calls
 
 
+def in_order_of(reply: AIMessage, calls: Iterable[PendingCall]) -> list[PendingCall]:
+    """Sort calls as the model made them. They run side by side, so they pause in any order."""
+
+    def place(pending: PendingCall) -> int:
+        for index, call in enumerate(reply.tool_calls):
+            if call["name"] == pending.tool and pending.arguments.items() <= call["args"].items():
+                return index
+        return len(reply.tool_calls)
+
+    return sorted(calls, key=place)
+
+
 def question_about(calls: Sequence[PendingCall]) -> str:
     return f"Do you approve {' and '.join(map(str, calls))}?"
 

@@ -24,6 +24,7 @@ from lib.models.endpoint import STAND_INS, UnfinishedReply
 from lib.runs.approvals import (
     Change,
     changes_in,
+    in_order_of,
     is_approved,
     pending_calls,
     question_about,
@@ -289,7 +290,7 @@ class _Turn:
         return replies[-1] if replies else AIMessage("")
 
     async def _record(self, question: str) -> Run:
-        pending = pending_calls(self._pauses.values())
+        pending = in_order_of(self._last_reply(), pending_calls(self._pauses.values()))
         written, incomplete = ("", "") if pending or self._cut_short else self._written()
         await self._narrator.tell_answer(written)
         said, data = self._said_and_data()

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from lib.models.stand_in.wire import Json, Schema, ToolSpec, parse_json
@@ -93,6 +93,13 @@ class Tool:
 
 
 def read_tool(spec: ToolSpec) -> Tool:
+    return _read_tool(spec.model_dump_json(by_alias=True, exclude_unset=True))
+
+
+@lru_cache(maxsize=128)
+def _read_tool(as_json: str) -> Tool:
+    """Every request offers the same few tools again."""
+    spec = ToolSpec.model_validate_json(as_json)
     description, root = spec.description or "", spec.parameters
     about_sql = "sql" in words_in(f"{spec.name} {description}")
     parameters = tuple(_parameter(name, root, about_sql) for name in root.properties)
