@@ -163,6 +163,10 @@ def score_report(text: str, company: Company, month: str, prior: str | None = No
     kpis = {
         name: Kpi(name, amounts.get((name, month), 0), amounts.get((name, prior), 0)) for name, _ in amounts
     }
+    # A region with no row for the month sold nothing, and its report says so.
+    for name in kpis:
+        if (name, month) not in amounts:
+            revenue = [*revenue, {"name": name, "month": month, "revenue_vnd": 0, "order_count": 0}]
     is_too_long = len(text) > MAX_ANSWER_CHARACTERS
     report = _Report("" if is_too_long else text, kpis, month, prior)
 

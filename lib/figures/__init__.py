@@ -262,7 +262,7 @@ class _Check:
             return
         if _PER_PERIOD.search(claim.sentence):
             yield from (fact._replace(value=fact.value / length, how="mean") for length in CALENDAR)
-        for key in chain.from_iterable(combinations(fact.key, size) for size in range(4)):
+        for key in chain.from_iterable(combinations(sorted(fact.key), size) for size in range(4)):
             is_own_key = len(key) == len(fact.key)
             for whole in self.data.groups.get(frozenset(key), []):
                 self.steps_left -= 1
