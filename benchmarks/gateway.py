@@ -44,7 +44,7 @@ async def both(rounds: int, stack: Stack, entry: dict[str, Any], transport: Any)
     stack.gateway.add("outside", entry)
     stack.grants.grant_mcp(ADMIN, "outside", "outside:use")
     ours, expected = stack.connect(stack.login(ADMIN, PASSWORD), "outside"), revenue_in(stack)
-    async with Client(transport) as direct:
+    async with Client(transport, validate_tool_results=False) as direct:  # As our own clients are.
         trials = (
             timed(lambda: ours.call_tool(*CALL), expected),
             timed(lambda: direct.call_tool(*CALL), expected),
