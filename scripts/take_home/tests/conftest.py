@@ -11,3 +11,9 @@ def no_proxy():
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture(scope="session", autouse=True)
+async def one_event_loop(anyio_backend):
+    """Keep one loop for all tests. A model's client closes when it is collected, and needs its own loop."""
+    yield

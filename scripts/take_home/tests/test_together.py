@@ -38,7 +38,7 @@ def serving(module, listener, values, client):
     thread.join(timeout=10)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def settings(tmp_path_factory):
     """Run the services on free ports with a new database, and the stand-in whatever `.env` says."""
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as two:
